@@ -1,0 +1,42 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint soak mutants bench gpu-check clean
+
+$(VENV)/.runtime: pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -c constraints.txt -e .
+	touch $@
+
+$(VENV)/.extra-%: $(VENV)/.runtime
+	$(BIN)/pip install -q -c constraints.txt -e '.[$*]'
+	touch $@
+
+demo: $(VENV)/.runtime
+	$(BIN)/elver demo
+
+test: $(VENV)/.extra-test
+	$(BIN)/pytest -q -n 2
+
+lint: $(VENV)/.extra-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/pyright
+
+soak: $(VENV)/.extra-test
+	$(BIN)/python tests/soak.py
+
+mutants: $(VENV)/.extra-test
+	$(BIN)/python tests/mutants.py
+
+# Uses the torch that $(PYTHON) already has, even where that is itself a virtual environment.
+gpu-check:
+	$(PYTHON) -m venv .venv-gpu
+	$(PYTHON) -c 'import sys; print(*filter(None, sys.path), sep="\n")' \
+		> "$$(.venv-gpu/bin/python -c 'import site; print(site.getsitepackages()[0])')/outer.pth"
+	.venv-gpu/bin/pip install -q -e . pytest hypothesis
+	.venv-gpu/bin/python -m pytest -s -m gpu tests/test_gpu.py
+
+clean:
+	rm -rf $(VENV) .venv-gpu build *.egg-info

@@ -1,0 +1,338 @@
+"""Every kind of event. `projections/lifecycle.py` says which may follow which.
+
+An *attempt* is a round, a fit or a rollback: it is reserved, and then ends exactly once.
+"""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, JsonValue
+
+from .policy import Policy
+from .values import Digest, Experiment, Pins, Reading, RecipeFacts, Trial, Value, Weights, WorkingState
+
+Choice = Literal["abandon", "finish", "installed"]
+Condition = Literal["idle", "busy", "unknown", "storage", "blocked", "marker"]
+FailureReason = Literal[
+    "bad_candidate",
+    "bad_input",
+    "crashed",
+    "disk_full",
+    "diverged",
+    "folder_exists",
+    "out_of_memory",
+    "overran",
+    "parent_changed",
+    "wrong_device",
+]
+
+
+class Configuration(Value):
+    config: dict[str, JsonValue]
+    config_sha256: Digest
+    policy: Policy
+    pins: Pins
+    weights: Weights
+    floor: float
+
+
+class RunCreated(Configuration):
+    """The first event: the settings, and the weights that the run starts from."""
+
+    kind: Literal["run_created"] = "run_created"
+    run_id: str
+    recipe: RecipeFacts
+    generation_sha256: Digest
+
+
+class Reconfigured(Configuration):
+    """An edited config was adopted."""
+
+    kind: Literal["reconfigured"] = "reconfigured"
+    user: str
+
+
+class ControllerStarted(Value):
+    """A controller took charge of the run."""
+
+    kind: Literal["controller_started"] = "controller_started"
+    pid: int
+    host: str
+
+
+class ControllerStopped(Value):
+    """A controller ended in good order."""
+
+    kind: Literal["controller_stopped"] = "controller_stopped"
+    reason: Literal["done", "marker", "signal"]
+
+
+class ClockJumped(Value):
+    """The wall clock moved by `seconds`; running waits move with it."""
+
+    kind: Literal["clock_jumped"] = "clock_jumped"
+    seconds: float
+
+
+class Observed(Value):
+    """What the controller sees has changed."""
+
+    kind: Literal["observed"] = "observed"
+    condition: Condition
+    cause: str
+    detail: str
+
+
+class ObservedAgain(Value):
+    """The last observation was made `count` more times."""
+
+    kind: Literal["observed_again"] = "observed_again"
+    count: int = Field(ge=1)
+
+
+class RoundReserved(Value):
+    """A round's index, seed and plan are fixed, with the reading that admitted it."""
+
+    kind: Literal["round_reserved"] = "round_reserved"
+    round: int
+    proposed_parent_sha256: Digest
+    config_sha256: Digest
+    experiment: Experiment
+    state_sha256: Digest | None
+    reading: Reading
+
+
+class FitReserved(Value):
+    """Foreground training begins."""
+
+    kind: Literal["fit_reserved"] = "fit_reserved"
+    fit: int
+    proposed_parent_sha256: Digest
+    config_sha256: Digest
+    experiment: Experiment
+    user: str
+
+
+class RollbackReserved(Value):
+    """An operator asked for earlier weights. The parent is null if the live file is gone."""
+
+    kind: Literal["rollback_reserved"] = "rollback_reserved"
+    proposed_parent_sha256: Digest | None
+    target_sha256: Digest
+    user: str
+
+
+class WorkerStarted(Value):
+    """The job is about to be handed to a worker, with this snapshot of the data."""
+
+    kind: Literal["worker_started"] = "worker_started"
+    generation_sha256: Digest
+    examples: int
+    left_out: int
+    too_long: int
+
+
+class InstallIntended(Value):
+    """Weights are staged beside the live file and are about to replace it."""
+
+    kind: Literal["install_intended"] = "install_intended"
+    parent_sha256: Digest | None
+    weights: Weights
+    trial: Trial | None
+    working: WorkingState | None
+
+
+class Ending(Value):
+    round: int | None
+    wall_seconds: float = Field(ge=0)
+    working: WorkingState | None = None
+
+
+class Installed(Ending):
+    """The candidate passed the gates and is live."""
+
+    kind: Literal["installed"] = "installed"
+    trial: Trial
+    weights: Weights
+
+
+class RolledBack(Ending):
+    """Earlier weights are live again."""
+
+    kind: Literal["rolled_back"] = "rolled_back"
+    weights: Weights
+
+
+class Rejected(Ending):
+    """The candidate failed a quality gate."""
+
+    kind: Literal["rejected"] = "rejected"
+    reason: Literal["first_dev_loss", "later_dev_loss", "below_floor"]
+    detail: str
+    trial: Trial
+    progress: bool
+
+
+class Held(Ending):
+    """The candidate is harmless, but not yet proven better or not yet at the floor."""
+
+    kind: Literal["held"] = "held"
+    reason: Literal["unproven", "below_floor"]
+    detail: str
+    trial: Trial
+    progress: bool
+
+
+class Deferred(Ending):
+    """Nothing was trained, because someone else took the lease first."""
+
+    kind: Literal["deferred"] = "deferred"
+    reason: Literal["lease_lost"]
+    detail: str
+
+
+class BelowThreshold(Ending):
+    """Nothing was trained, because too little data is new."""
+
+    kind: Literal["below_threshold"] = "below_threshold"
+    reason: Literal["too_little_new_data"]
+    detail: str
+
+
+class Failed(Ending):
+    """A resource or a check failed. The folder stays as evidence."""
+
+    kind: Literal["failed"] = "failed"
+    reason: FailureReason
+    detail: str
+
+
+class Preempted(Ending):
+    """The worker was ended to give the device back."""
+
+    kind: Literal["preempted"] = "preempted"
+    reason: str
+    detail: str
+
+
+class Abandoned(Ending):
+    """The attempt was lost with the process that ran it, and installed nothing."""
+
+    kind: Literal["abandoned"] = "abandoned"
+    reason: Literal["controller_lost", "operator"]
+    detail: str
+
+
+class FoundUncertain(Value):
+    """The open attempt cannot be closed without an operator."""
+
+    kind: Literal["found_uncertain"] = "found_uncertain"
+    detail: str
+
+
+class Resolved(Value):
+    """An operator chose how the uncertain attempt ends."""
+
+    kind: Literal["resolved"] = "resolved"
+    choice: Choice
+    user: str
+    note: str
+
+
+class FolderReleased(Value):
+    """An operator handed a failed round's folder to retention."""
+
+    kind: Literal["folder_released"] = "folder_released"
+    round: int
+    user: str
+    note: str
+
+
+class FloorMoved(Value):
+    """The floor rose with the installed score, or followed a rollback down."""
+
+    kind: Literal["floor_moved"] = "floor_moved"
+    floor: float
+
+
+class WeightsAdopted(Value):
+    """Someone else replaced the live weights. They were scored, and a copy is pinned."""
+
+    kind: Literal["weights_adopted"] = "weights_adopted"
+    weights: Weights
+
+
+class WeightsPinned(Value):
+    """An operator pinned or unpinned kept weights."""
+
+    kind: Literal["weights_pinned"] = "weights_pinned"
+    sha256: Digest
+    pinned: bool
+    user: str
+
+
+class DataChanged(Value):
+    """The training files changed, which ends a plateau."""
+
+    kind: Literal["data_changed"] = "data_changed"
+    generation_sha256: Digest
+
+
+class PruneIntended(Value):
+    """These paths, relative to the run folder, are about to be deleted."""
+
+    kind: Literal["prune_intended"] = "prune_intended"
+    paths: tuple[str, ...] = Field(min_length=1)
+
+
+class Pruned(Value):
+    """The intended paths are gone, except any that had become unsafe to delete."""
+
+    kind: Literal["pruned"] = "pruned"
+    spared: tuple[str, ...] = ()
+
+
+class MarkerSet(Value):
+    """An operator's command wrote a PAUSE or STOP file."""
+
+    kind: Literal["marker_set"] = "marker_set"
+    marker: Literal["PAUSE", "STOP"]
+    user: str
+    note: str
+
+
+class Resumed(Value):
+    """A pause was lifted: by an operator, or by the controller when `user` is null."""
+
+    kind: Literal["resumed"] = "resumed"
+    user: str | None
+
+
+Reservation = RoundReserved | FitReserved | RollbackReserved
+Terminal = (
+    Installed | RolledBack | Rejected | Held | Deferred | BelowThreshold | Failed | Preempted | Abandoned
+)
+Event = Annotated[
+    RunCreated
+    | Reconfigured
+    | ControllerStarted
+    | ControllerStopped
+    | ClockJumped
+    | Observed
+    | ObservedAgain
+    | Reservation
+    | WorkerStarted
+    | InstallIntended
+    | Terminal
+    | FoundUncertain
+    | Resolved
+    | FolderReleased
+    | FloorMoved
+    | WeightsAdopted
+    | WeightsPinned
+    | DataChanged
+    | PruneIntended
+    | Pruned
+    | MarkerSet
+    | Resumed,
+    Field(discriminator="kind"),
+]

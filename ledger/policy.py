@@ -1,0 +1,79 @@
+"""A run's settings. They are logged in full, so later defaults cannot change what a log means."""
+
+from typing import Annotated, Any, Literal, Self, cast
+
+from pydantic import ConfigDict, Field, StringConstraints, model_validator
+
+from .values import Seed, Value
+
+CPU = "cpu"
+DEFAULT_MODEL = "model/model.safetensors"
+DEFAULT_LEASE_DIR = "/var/tmp/elver"
+YEAR_SECONDS = 365 * 86_400
+
+PathText = Annotated[str, StringConstraints(min_length=1, pattern=r"^[^\x00]*$")]
+Paths = Annotated[list[PathText], Field(min_length=1)]
+Seconds = Annotated[float, Field(gt=0, le=YEAR_SECONDS)]
+Device = Annotated[str, StringConstraints(pattern=r"^(cpu|GPU-[0-9A-Za-z-]+)$")]
+
+
+class Policy(Value):
+    model_config = ConfigDict(strict=True)
+
+    recipe: Literal["parser"] = Field("parser", description="What is trained.")
+    train: Paths = Field(description="Training files. Changes are picked up between rounds.")
+    dev: Paths = Field(description="Dev sets, pinned by hash. The floor applies to the first.")
+    heldout: PathText | None = Field(None, description="A set that is scored but that no decision reads.")
+    model: PathText = Field(DEFAULT_MODEL, description="Where the installed weights live.")
+    device: Device = Field(description='"cpu", or a GPU\'s UUID.')
+
+    floor: float = Field(description="Nothing that scores worse on the first dev set is installed.")
+    floor_rises: bool = Field(
+        False, description="Raise the floor to the best installed score less the tolerance."
+    )
+
+    plan: Literal["carry", "restart"] = Field(
+        "carry", description='"carry" keeps training state between rounds; "restart" does not.'
+    )
+    seed: Seed = Field(42, description="Round i uses seed + i.")
+    fraction: float = Field(0.15, ge=0.01, le=0.25, description="Share of the data in one sample.")
+    slice_seconds: float = Field(
+        20, ge=1, le=86_400, description='Longest training time in a round; 10 to 20 under "restart".'
+    )
+    load_seconds: Seconds = Field(120, description="Budget for loading data and weights.")
+    step_seconds: Seconds = Field(30, description="Budget for one training step.")
+    score_seconds: Seconds = Field(120, description="Budget for saving and scoring a candidate.")
+
+    cooldown_seconds: float = Field(5, ge=2, le=YEAR_SECONDS, description="Rest after each round.")
+    reject_cooldown_seconds: float = Field(
+        30, ge=30, le=YEAR_SECONDS, description="Least rest once three rejections stand in a row."
+    )
+    patience: int = Field(6, ge=1, description='Rounds without progress before "carry" backs off.')
+    backoff_seconds: Seconds = Field(60, description="First rest on a plateau; each further one doubles.")
+
+    lease_dir: PathText = Field(DEFAULT_LEASE_DIR, description="Folder of the device leases, for all users.")
+    max_utilization: float = Field(
+        ge=0, le=100, description="Highest load, in percent, that counts as idle; 100 turns the check off."
+    )
+
+    min_free_gb: float = Field(10, ge=0, description="No round starts with less free on any volume written.")
+    max_run_gb: float = Field(50, gt=0, description="No round starts while the run folder is larger.")
+    keep_rounds: int = Field(8, ge=1, description="Finished round folders to keep.")
+    recovery: Literal["auto", "manual"] = Field(
+        "auto", description='"manual" pauses on every round that a crash left open.'
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_device_defaults(cls, settings: Any) -> Any:
+        if not isinstance(settings, dict):
+            return settings
+        given = cast(dict[str, Any], settings)
+        # A CPU is never as quiet as an unused GPU.
+        return {"max_utilization": 30 if given.get("device") == CPU else 5} | given
+
+    @model_validator(mode="after")
+    def _check_restart_slice(self) -> Self:
+        if self.plan == "restart" and not 10 <= self.slice_seconds <= 20:
+            raise ValueError('slice_seconds must be from 10 to 20 under plan "restart"')
+        return self

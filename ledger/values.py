@@ -1,0 +1,106 @@
+"""The facts that events are made of."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints
+
+MAX_SEED = 2**63 - 1
+
+Digest = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
+Seed = Annotated[int, Field(ge=0, le=MAX_SEED)]
+Scores = Annotated[tuple[float, ...], Field(min_length=1)]
+"""One figure for each dev set, in the config's order."""
+
+
+class Value(BaseModel):
+    # pydantic would write NaN as null, and NaN passes a naive gate.
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    def but(self, **changes: object) -> Self:
+        return self.model_copy(update=changes)
+
+
+class Metric(Value):
+    name: str
+    higher_is_better: bool
+    tolerance: float = Field(ge=0)
+
+    def gain(self, before: float, after: float) -> float:
+        return after - before if self.higher_is_better else before - after
+
+    def floor_under(self, score: float) -> float:
+        return score - self.tolerance if self.higher_is_better else score + self.tolerance
+
+
+class RecipeFacts(Value):
+    """What a recipe declares, logged so that the controller needs no torch to know it."""
+
+    metric: Metric
+    rate: float = Field(gt=0)
+    fit_epochs: int = Field(ge=1)
+
+
+class Pins(Value):
+    """The hashes of the files that are scored and never trained on."""
+
+    dev: tuple[Digest, ...]
+    heldout: Digest | None
+
+
+class Weights(Value):
+    sha256: Digest
+    scores: Scores
+    heldout: float | None = None
+
+
+class Reading(Value):
+    """One look at one device. `cause` stays the same while `detail` quotes the figures."""
+
+    device: str
+    verdict: Literal["idle", "busy", "unknown"]
+    cause: str = ""
+    detail: str = ""
+    utilization: float | None = None
+    used_bytes: int | None = None
+
+
+class Experiment(Value):
+    """`epochs` passes, each over a sample of `fraction` of the data, stopping at `seconds`."""
+
+    plan: Literal["restart", "carry", "fit"]
+    seed: Seed
+    fraction: float = Field(gt=0, le=1)
+    epochs: int = Field(ge=1)
+    rate: float = Field(gt=0)
+    seconds: float | None
+
+
+class WorkingState(Value):
+    """The training state that `carry` saved in a round's folder."""
+
+    round: int
+    sha256: Digest
+
+
+class Effort(Value):
+    steps: int
+    examples: int
+    units: int
+    loss: float
+    start_seconds: float
+    step_seconds: float
+    leased_seconds: float
+
+
+class Trial(Value):
+    """A candidate, and its comparison with the weights that were live when training began."""
+
+    generation_sha256: Digest
+    actual_parent_sha256: Digest
+    candidate_sha256: Digest
+    resumed_state_sha256: Digest | None
+    device: str
+    before: Scores
+    after: Scores
+    noise: Scores
+    effort: Effort

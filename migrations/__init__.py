@@ -1,0 +1,1 @@
+"""The SQLite schema of a run."""
