@@ -1,0 +1,73 @@
+"""The counter, the streaks, the cooldown, and the pauses that outcomes cause."""
+
+from ..ledger import events as ev
+from ..ledger.policy import YEAR_SECONDS
+from .state import Pace, Pause, State
+
+STREAK_LIMIT = 3
+
+
+def evolve_pace(state: State, at: float, event: ev.Event) -> Pace:
+    """`state.learning` must already include `event`, since a plateau lengthens the cooldown."""
+    pace = state.pace
+    match event:
+        case ev.RoundReserved():
+            return pace.but(last_seed=event.experiment.seed)
+        case ev.FitReserved():
+            return pace.but(next_fit=event.fit + 1)
+        case ev.RolledBack():
+            return pace.but(pause=Pause(cause="rollback", detail="earlier weights were rolled back to"))
+        case ev.Ending() if event.round is not None:
+            return _after_round(state, at, event)
+        case ev.Resumed():
+            return pace.but(pause=None, abandoned_streak=0, diverged_streak=0)
+        case ev.ClockJumped():
+            return pace.but(cooldown_until=pace.cooldown_until + event.seconds)
+        case ev.DataChanged() | ev.Reconfigured() | ev.WeightsAdopted() | ev.Installed():
+            # News ends a back-off, but not the ordinary rest.
+            return pace.but(cooldown_until=min(pace.cooldown_until, at + _rest_seconds(state, pace)))
+        case _:
+            return pace
+
+
+def _after_round(state: State, at: float, ending: ev.Ending) -> Pace:
+    pace = state.pace
+    diverged = isinstance(ending, ev.Failed) and ending.reason == "diverged"
+    completed = isinstance(ending, ev.Installed | ev.Held | ev.Rejected)
+    lost = isinstance(ending, ev.Abandoned) and ending.reason == "controller_lost"
+    pace = pace.but(
+        next_round=pace.next_round + 1,
+        reject_streak=_reject_streak(pace.reject_streak, ending),
+        abandoned_streak=pace.abandoned_streak + 1 if lost else 0,
+        diverged_streak=0 if completed else pace.diverged_streak + diverged,
+    )
+    rest = _rest_seconds(state, pace)
+    if state.on_plateau and completed:
+        doublings = min(state.learning.stale_rounds - state.policy.patience, 32)
+        rest = max(rest, min(state.policy.backoff_seconds * 2**doublings, YEAR_SECONDS))
+    return pace.but(cooldown_until=at + rest, pause=_pause(state, pace, ending))
+
+
+def _reject_streak(streak: int, ending: ev.Ending) -> int:
+    if isinstance(ending, ev.Rejected):
+        return streak + 1
+    return 0 if isinstance(ending, ev.Installed | ev.Held | ev.BelowThreshold) else streak
+
+
+def _rest_seconds(state: State, pace: Pace) -> float:
+    if pace.reject_streak >= STREAK_LIMIT:
+        return max(state.policy.cooldown_seconds, state.policy.reject_cooldown_seconds)
+    return state.policy.cooldown_seconds
+
+
+def _pause(state: State, pace: Pace, ending: ev.Ending) -> Pause | None:
+    if pace.abandoned_streak >= STREAK_LIMIT:
+        return Pause(cause="abandoned", detail="three rounds in a row were lost with their controller")
+    if not isinstance(ending, ev.Failed):
+        return None
+    if ending.reason == "diverged" and state.policy.plan == "carry":
+        if pace.diverged_streak < STREAK_LIMIT:
+            return None
+        return Pause(cause="diverged", detail="training diverged three times in a row")
+    cause = "disk_full" if ending.reason == "disk_full" else "failed"
+    return Pause(cause=cause, detail=f"round {ending.round} failed: {ending.detail}")

@@ -1,0 +1,109 @@
+"""What the log adds up to. Nothing else remembers any of this."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from ..ledger.events import Choice, InstallIntended, Observed, Reservation, RoundReserved, WorkerStarted
+from ..ledger.policy import Policy
+from ..ledger.values import Experiment, Pins, RecipeFacts, Scores, Value, Weights, WorkingState
+
+Phase = Literal["settled", "reserved", "working", "installing", "uncertain", "resolved", "pruning"]
+
+
+class Attempt(Value):
+    """The round, fit or rollback that has not ended yet."""
+
+    reservation: Annotated[Reservation, Field(discriminator="kind")]
+    at: float
+    worker: WorkerStarted | None = None
+    intent: InstallIntended | None = None
+    uncertainty: str | None = None
+    choice: Choice | None = None
+
+    @property
+    def round(self) -> int | None:
+        return self.reservation.round if isinstance(self.reservation, RoundReserved) else None
+
+    @property
+    def name(self) -> str:
+        if self.round is not None:
+            return f"round {self.round}"
+        return f"the {self.reservation.kind.removesuffix('_reserved')}"
+
+
+class Pause(Value):
+    cause: Literal["failed", "disk_full", "abandoned", "diverged", "rollback"]
+    detail: str
+
+
+class Pace(Value):
+    """Counter, streaks and cooldown."""
+
+    next_round: int = 0
+    next_fit: int = 0
+    last_seed: int = -1
+    reject_streak: int = 0
+    abandoned_streak: int = 0
+    diverged_streak: int = 0
+    cooldown_until: float = 0
+    pause: Pause | None = None
+
+
+class Learning(Value):
+    """How `carry` has fared since it last started from the installed weights."""
+
+    working: WorkingState | None = None
+    last_experiment: Experiment | None = None
+    last_outcome: str | None = None
+    best: Scores | None = None
+    stale_rounds: int = 0
+
+
+class Holdings(Value):
+    """What is on disk, as paths relative to the run folder, oldest first."""
+
+    rounds: tuple[str, ...] = ()
+    fits: tuple[str, ...] = ()
+    states: tuple[str, ...] = ()
+    weights: tuple[str, ...] = ()
+    pinned: tuple[str, ...] = ()
+    failed_rounds: tuple[int, ...] = ()
+    pruning: tuple[str, ...] = ()
+
+
+class State(Value):
+    seq: int
+    at: float
+    phase: Phase = "settled"
+
+    run_id: str
+    config_sha256: str
+    policy: Policy
+    recipe: RecipeFacts
+    pins: Pins
+    generation_sha256: str
+
+    installed: Weights
+    previous_sha256: str | None = None
+    floor: float
+
+    attempt: Attempt | None = None
+    pace: Pace = Field(default_factory=Pace)
+    learning: Learning = Field(default_factory=Learning)
+    holdings: Holdings = Field(default_factory=Holdings)
+    observation: Observed | None = None
+    controller: Literal["never", "started", "done", "marker", "signal"] = "never"
+
+    @property
+    def on_plateau(self) -> bool:
+        return self.policy.plan == "carry" and self.learning.stale_rounds >= self.policy.patience
+
+    @property
+    def below_floor(self) -> bool:
+        return self.recipe.metric.gain(self.floor, self.installed.scores[0]) < 0
+
+    @property
+    def open_attempt(self) -> Attempt:
+        assert self.attempt, "no attempt is open"
+        return self.attempt

@@ -1,0 +1,110 @@
+"""The run in one document, for people and scripts."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Literal
+
+from ..ledger.values import Value
+from .state import State
+
+StateName = Literal["waiting_for_gpu", "round_active", "yielding", "backing_off", "paused", "stopped", "busy"]
+
+
+class Status(Value):
+    kind: Literal["mova_eel"] = "mova_eel"
+    config_sha256: str
+    state: StateName
+    detail: str
+    round: int | None
+    heartbeat_unix: int
+    controller_alive: bool
+    needs_operator: bool
+    next_round: int
+    reject_streak: int
+    cooldown_until_unix: float
+    installed_sha256: str
+    metric: str
+    dev_scores: tuple[float, ...]
+    heldout_score: float | None
+    floor: float
+    below_floor: bool
+    plan: str
+    device: str
+    seq: int
+
+
+def status_of(
+    state: State, markers: Mapping[str, str], heartbeat_unix: int, controller_alive: bool
+) -> Status:
+    """`markers` maps PAUSE and STOP to the file that asks for each."""
+    name, detail = _activity(state, markers)
+    if state.below_floor and state.policy.plan == "carry":
+        detail += f"; improving candidates are held until one reaches the floor of {state.floor:g}"
+    last_round = state.pace.next_round - 1 if state.pace.next_round else None
+    return Status(
+        config_sha256=state.config_sha256,
+        state=name,
+        detail=detail,
+        round=state.attempt.round if state.attempt else last_round,
+        heartbeat_unix=heartbeat_unix,
+        controller_alive=controller_alive,
+        needs_operator=operator_needed(state) is not None,
+        next_round=state.pace.next_round,
+        reject_streak=state.pace.reject_streak,
+        cooldown_until_unix=state.pace.cooldown_until,
+        installed_sha256=state.installed.sha256,
+        metric=state.recipe.metric.name,
+        dev_scores=state.installed.scores,
+        heldout_score=state.installed.heldout,
+        floor=state.floor,
+        below_floor=state.below_floor,
+        plan=state.policy.plan,
+        device=state.policy.device,
+        seq=state.seq,
+    )
+
+
+def operator_needed(state: State) -> str | None:
+    """Why the run cannot go on by itself, and the way out."""
+    if state.phase == "uncertain":
+        attempt = state.open_attempt
+        index = "" if attempt.round is None else f" {attempt.round}"
+        return f"{attempt.name} is unresolved: {attempt.uncertainty}; see `elver resolve RUN{index}`"
+    pause = state.pace.pause
+    if pause and pause.cause != "disk_full":
+        return f"{pause.detail}; `elver resume RUN` goes on"
+    return None
+
+
+def cooldown_detail(state: State) -> str:
+    until = datetime.fromtimestamp(state.pace.cooldown_until).isoformat(" ", "seconds")
+    if state.on_plateau:
+        return (
+            f"plateau: {state.learning.stale_rounds} rounds without progress; resting until {until}, "
+            "or until the data or the config changes"
+        )
+    if state.pace.reject_streak >= 3:
+        return f"cooling down until {until} after {state.pace.reject_streak} rejections in a row"
+    return f"cooling down until {until}"
+
+
+def _activity(state: State, markers: Mapping[str, str]) -> tuple[StateName, str]:
+    if state.attempt and state.phase != "uncertain":
+        return "busy" if state.attempt.round is None else "round_active", f"{state.attempt.name} is open"
+    if need := operator_needed(state):
+        return "paused", need
+    if "STOP" in markers:
+        return "stopped", f"{markers['STOP']} asks to stop"
+    if "PAUSE" in markers:
+        return "paused", f"{markers['PAUSE']} asks to pause"
+    if state.pace.pause:
+        return "paused", f"{state.pace.pause.detail}; the run goes on once there is room"
+    if state.controller in ("never", "marker", "signal"):
+        return "stopped", "no controller is running; `elver run RUN` starts one"
+    if (seen := state.observation) and seen.condition in ("storage", "blocked"):
+        return "paused", seen.detail
+    if seen and seen.condition in ("idle", "busy", "unknown"):
+        return "waiting_for_gpu", seen.detail
+    if state.pace.next_round:
+        return "backing_off" if state.on_plateau else "yielding", cooldown_detail(state)
+    return "waiting_for_gpu", "about to look at the device"
