@@ -1,0 +1,1 @@
+"""What is trained: the recipe interface, spec and state, and the parser."""

@@ -1,0 +1,1 @@
+"""A compact dependency parser and tagger for CoNLL-U."""

@@ -1,0 +1,181 @@
+"""The parser as a recipe."""
+
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple, cast
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ..errors import BadWeights
+from ..recipe import Batch, Blueprint, Counts
+from .conllu import DEPREL, FORM, HEAD, UPOS, XPOS, Sentence, read_trees
+from .features import ROOT_ROW, SLOTS, Lexicon, frequent_features
+from .network import Network, base_relation, base_relations
+from .trees import best_trees
+
+Item = NDArray[np.int32]
+"""A row for the root and for each word: its feature rows, then its targets if it has any."""
+
+IGNORED = -100
+TARGETS = 6
+UPOS_TARGET, XPOS_TARGET, HEAD_TARGET, RELATION_TARGET, EXACT_RELATION, BASE_RELATION = range(TARGETS)
+
+SIZES = {"embedding": 96, "width": 192, "layers": 3, "arc": 128, "relation": 64, "dropout": 0.2}
+
+
+class Tree(NamedTuple):
+    forms: list[str]
+    upos: list[str]
+    xpos: list[str]
+    heads: list[int]
+    relations: list[str]
+
+
+class Analysis(NamedTuple):
+    upos: Tensor
+    xpos: Tensor
+    heads: Tensor
+    relations: Tensor
+
+
+class ParserRecipe:
+    name: str = "parser"
+    metric: str = "LAS"
+    higher_is_better: bool = True
+    tolerance: float = 0.5
+    counted: tuple[str, ...] = ("words", "las", "uas", "las_with_subtypes", "upos", "xpos")
+    scale: float = 100
+    rate: float = 3e-3
+    fit_epochs: int = 20
+    batch_units: int = 1000
+    max_training_units: int = 300
+
+    def read(self, path: Path) -> Iterator[Tree]:
+        return map(_tree, read_trees(path))
+
+    def input_key(self, example: Tree) -> str:
+        return "".join(unicodedata.normalize("NFKC", "".join(example.forms)).casefold().split())
+
+    def supervision(self, example: Tree) -> str:
+        return "\n".join("\t".join(map(str, column)) for column in example)
+
+    def units(self, example: Tree) -> int:
+        return len(example.forms) + 1
+
+    def design(self, examples: Sequence[Tree]) -> Blueprint:
+        features = frequent_features(form for tree in examples for form in tree.forms)
+        arcs = {
+            (head == 0, name)
+            for tree in examples
+            for head, name in zip(tree.heads, tree.relations, strict=True)
+        }
+        inner = sorted(name for at_root, name in arcs if not at_root) or ["dep"]
+        return SIZES | {
+            "features": [feature for feature, _ in features],
+            "feature_counts": [count for _, count in features],
+            "upos": sorted({tag for tree in examples for tag in tree.upos} - {"_"}) or ["_"],
+            "xpos": sorted({tag for tree in examples for tag in tree.xpos} - {"_"}) or ["_"],
+            "relations": sorted({*inner, *(name for _, name in arcs)}),
+            "root_relations": sorted(name for at_root, name in arcs if at_root),
+            "inner_relations": inner,
+        }
+
+    def build(self, blueprint: Blueprint) -> nn.Module:
+        return Network(blueprint)
+
+    def encoder(self, blueprint: Blueprint) -> Callable[[Tree], Item]:
+        lexicon = Lexicon(blueprint["features"])
+        upos, xpos, relations, bases = (
+            {name: index for index, name in enumerate(names)}
+            for names in (
+                blueprint["upos"],
+                blueprint["xpos"],
+                blueprint["relations"],
+                base_relations(blueprint["relations"]),
+            )
+        )
+
+        def encode(tree: Tree) -> Item:
+            item = encode_forms(lexicon, tree.forms)
+            item[1:, SLOTS:].T[:] = (
+                [upos.get(tag, IGNORED) for tag in tree.upos],
+                [xpos.get(tag, IGNORED) for tag in tree.xpos],
+                tree.heads,
+                # A subtype that the spec lacks is learned as its base, and is still right under LAS.
+                [relations.get(name, relations.get(base_relation(name), IGNORED)) for name in tree.relations],
+                [relations.get(name, IGNORED) for name in tree.relations],
+                [bases.get(base_relation(name), IGNORED) for name in tree.relations],
+            )
+            return item
+
+        return encode
+
+    def collate(self, items: Sequence[Item]) -> Batch:
+        lengths = [len(item) for item in items]
+        padded = np.zeros((len(items), max(lengths), SLOTS + TARGETS), dtype=np.int64)
+        padded[..., SLOTS:] = IGNORED
+        for row, item in zip(padded, items, strict=True):
+            row[: len(item)] = item
+        table = torch.from_numpy(padded)
+        return table[..., :SLOTS], torch.tensor(lengths), table[..., SLOTS:]
+
+    def loss(self, module: nn.Module, batch: Batch) -> Tensor:
+        rows, lengths, targets = batch
+        network = cast(Network, module)
+        scores = network(rows, lengths)
+        relations = network.relations(scores, targets[..., HEAD_TARGET].clamp(min=0))
+
+        def entropy(logits: Tensor, target: int) -> Tensor:
+            return functional.cross_entropy(
+                logits.flatten(0, 1), targets[..., target].flatten(), reduction="sum"
+            )
+
+        tags = entropy(scores.upos, UPOS_TARGET) + entropy(scores.xpos, XPOS_TARGET)
+        # Divided by a constant, so that a word counts the same in a full batch and in a sparse one.
+        return (
+            entropy(scores.arcs, HEAD_TARGET) + entropy(relations, RELATION_TARGET) + tags / 2
+        ) / self.batch_units
+
+    def count(self, module: nn.Module, batch: Batch) -> Counts:
+        rows, lengths, targets = batch
+        network = cast(Network, module)
+        found = analyse(network, rows, lengths)
+        attached = found.heads == targets[..., HEAD_TARGET]
+        right = (
+            targets[..., HEAD_TARGET] != IGNORED,
+            attached & (network.relation_bases[found.relations] == targets[..., BASE_RELATION]),
+            attached,
+            attached & (found.relations == targets[..., EXACT_RELATION]),
+            found.upos == targets[..., UPOS_TARGET],
+            found.xpos == targets[..., XPOS_TARGET],
+        )
+        return torch.stack(right, -1).sum(1).double().cpu().numpy()
+
+
+def encode_forms(lexicon: Lexicon, forms: Sequence[str]) -> Item:
+    item = np.full((len(forms) + 1, SLOTS + TARGETS), IGNORED, dtype=np.int32)
+    item[:, :SLOTS] = [(ROOT_ROW,) * SLOTS, *map(lexicon.rows_of, forms)]
+    return item
+
+
+def analyse(network: Network, rows: Tensor, lengths: Tensor) -> Analysis:
+    scores = network(rows, lengths)
+    arcs = scores.arcs.cpu().numpy()
+    if not np.isfinite(arcs).all():
+        raise BadWeights("the weights give scores that are not finite")
+    heads = torch.from_numpy(best_trees(arcs, lengths.cpu().numpy())).to(rows.device)
+    allowed = torch.where((heads == 0)[..., None], network.root_relations, network.inner_relations)
+    relations = network.relations(scores, heads).masked_fill(~allowed, -torch.inf)
+    return Analysis(scores.upos.argmax(-1), scores.xpos.argmax(-1), heads, relations.argmax(-1))
+
+
+def _tree(sentence: Sentence) -> Tree:
+    heads = [int(head) for head in sentence.column(HEAD)]
+    return Tree(
+        sentence.column(FORM), sentence.column(UPOS), sentence.column(XPOS), heads, sentence.column(DEPREL)
+    )
