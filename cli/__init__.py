@@ -1,0 +1,1 @@
+"""The `elver` command: parsing and printing only."""

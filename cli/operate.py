@@ -1,0 +1,61 @@
+"""The commands that steer a run."""
+
+from typing import Annotated
+
+import typer
+
+from .options import Note, RunFolder, open_run
+from .output import say
+
+app = typer.Typer()
+
+
+@app.command()
+def pause(folder: RunFolder, note: Note = "") -> None:
+    """Start no more rounds until `resume`."""
+    from ..trainer.commands.markers import set_marker
+
+    with open_run(folder) as run:
+        set_marker(run, "PAUSE", note)
+    say(f"Paused. `elver resume {folder}` goes on.")
+
+
+@app.command()
+def resume(folder: RunFolder) -> None:
+    """Lift a pause, and remove the run's PAUSE and STOP files."""
+    from ..trainer.commands.markers import resume
+
+    with open_run(folder) as run:
+        remaining = resume(run)
+        alive = run.status().controller_alive
+    say("Resumed." if alive else f"Resumed. No controller is running; `elver run {folder}` starts one.")
+    for marker in remaining:
+        say(f"{marker} still holds back every run that uses that folder; remove it when you are ready.")
+
+
+@app.command()
+def stop(folder: RunFolder, note: Note = "") -> None:
+    """Make the controller exit, and keep it from starting until `resume`."""
+    from ..trainer.commands.markers import set_marker
+
+    with open_run(folder) as run:
+        set_marker(run, "STOP", note)
+    say(f"Stopping. To start again: `elver resume {folder}`, then `elver run {folder}`.")
+
+
+@app.command()
+def reconfigure(
+    folder: RunFolder,
+    new_dev: Annotated[bool, typer.Option("--new-dev", help="Accept changed dev or held-out sets.")] = False,
+    lower_floor: Annotated[bool, typer.Option("--lower-floor", help="Accept a lower floor.")] = False,
+) -> None:
+    """Adopt an edited elver.toml, and keep the history."""
+    from ..trainer.commands.reconfigure import reconfigure
+    from ..trainer.worker.client import Worker
+
+    with open_run(folder) as run, Worker(run.worker_lock) as worker:
+        changes = reconfigure(run, worker, new_dev=new_dev, lower_floor=lower_floor)
+    for key, (old, new) in changes.items():
+        say(f"{key}: {old} -> {new}")
+    if not changes:
+        say("No setting has changed.")

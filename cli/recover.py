@@ -1,0 +1,182 @@
+"""The commands that check a run and mend it."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..ledger.errors import CorruptLog, Refusal
+from .options import AsJson, Note, RunFolder, open_run
+from .output import figure, print_json, print_table, say
+
+app = typer.Typer()
+
+WeightsName = Annotated[
+    str | None, typer.Argument(metavar="[INDEX|HASH]", help="A round that installed, or the start of a hash.")
+]
+
+
+@app.command()
+def verify(folder: RunFolder, as_json: AsJson = False) -> None:
+    """Check the chain, the order of events, the projections and the live weights."""
+    from ..trainer.commands.verify import verify
+
+    with open_run(folder) as run:
+        result = verify(run)
+    if as_json:
+        print_json(result.model_dump())
+    elif result.ok:
+        say(f"ok: {result.events:,} events; the last has the hash {result.head_sha256}")
+    else:
+        for problem in result.problems:
+            say(f"problem: {problem}")
+    if result.open and not as_json:
+        say(f"open: {result.open}")
+    raise typer.Exit(0 if result.ok else 1)
+
+
+@app.command()
+def replay(
+    folder: RunFolder,
+    at: Annotated[int | None, typer.Option(metavar="SEQ", help="Stop after this event.")] = None,
+    rebuild: Annotated[
+        bool, typer.Option("--rebuild", help="First derive the stored projections again.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show the state that the log adds up to, or refuse and say what is uncertain."""
+    from ..projections.replay import Corrupt, Open, replay
+
+    with open_run(folder) as run:
+        if rebuild:
+            run.require_writable()
+            run.history.rebuild()
+            run.write_status()
+        result = replay(run.history.log, at)
+    if isinstance(result, Corrupt):
+        if as_json:
+            print_json({"verdict": "corrupt", "seq": result.seq, "problem": result.problem})
+        raise CorruptLog(result.seq, result.problem)
+    state = result.state
+    if isinstance(result, Open):
+        if as_json:
+            print_json({"verdict": "open", "seq": state.seq, "lacks": result.lacks})
+        raise Refusal(f"the log is open at sequence number {state.seq}: {result.lacks}")
+    facts = {
+        "verdict": "settled",
+        "seq": state.seq,
+        "config_sha256": state.config_sha256,
+        "installed_sha256": state.installed.sha256,
+        "score": state.installed.scores[0],
+        "floor": state.floor,
+        "next_round": state.pace.next_round,
+        "reject_streak": state.pace.reject_streak,
+        "cooldown_until_unix": state.pace.cooldown_until,
+        "paused": state.pace.pause.detail if state.pace.pause else None,
+    }
+    if as_json:
+        print_json(facts | {"state": state.model_dump(mode="json")})
+    else:
+        print_table(
+            (key, figure(value) if isinstance(value, float) else "-" if value is None else value)
+            for key, value in facts.items()
+        )
+
+
+@app.command()
+def resolve(
+    folder: RunFolder,
+    index: Annotated[
+        int | None, typer.Argument(metavar="[INDEX]", help="By default, whatever is unresolved.")
+    ] = None,
+    decision: Annotated[
+        str | None, typer.Option("--as", metavar="CHOICE", help="abandon, finish, installed or release.")
+    ] = None,
+    note: Note = "",
+    as_json: AsJson = False,
+) -> None:
+    """Show what is known about an uncertain or failed round, and record your decision."""
+    from dataclasses import asdict
+
+    from ..trainer.commands.resolve import examine, resolve
+
+    with open_run(folder) as run:
+        case = examine(run, index)
+        if as_json:
+            print_json(asdict(case))
+        else:
+            choices = [f"--as {choice}: {effect}" for choice, effect in case.choices.items()]
+            sections = {
+                f"Known about {case.subject}": case.known,
+                "Possible histories": case.histories,
+                "Choices": choices,
+            }
+            for title, lines in sections.items():
+                say(f"{title}:")
+                for line in lines:
+                    say(f"  {line}")
+            if decision is None and sys.stdin.isatty():
+                decision = typer.prompt(
+                    "Your choice, or Enter to decide later", default="", show_default=False
+                )
+        if decision:
+            resolve(run, index, decision, note)
+        if not as_json:
+            say(
+                f"Recorded {decision!r}. The run is {run.status().state}: {run.status().detail}"
+                if decision
+                else "Nothing was recorded."
+            )
+
+
+@app.command()
+def rollback(
+    folder: RunFolder,
+    to: Annotated[
+        str | None, typer.Option(metavar="INDEX|HASH", help="Whose weights; by default the previous ones.")
+    ] = None,
+) -> None:
+    """Install earlier weights, and pause the run until `resume`."""
+    from ..trainer.commands.weights import rollback
+    from ..trainer.worker.client import Worker
+
+    with open_run(folder) as run, Worker(run.worker_lock) as worker:
+        floor = run.state().floor
+        state = rollback(run, worker, to)
+    say(
+        f"Rolled back to {state.installed.sha256[:12]}, dev {state.recipe.metric.name} {figure(state.installed.scores[0])}."
+    )
+    if state.floor != floor:
+        say(f"The floor followed, from {figure(floor)} to {figure(state.floor)}.")
+    say(f"The run is paused; `elver resume {folder}` goes on.")
+
+
+@app.command()
+def pin(folder: RunFolder, name: WeightsName = None) -> None:
+    """Keep weights for rollback, whatever retention does. By default, the installed ones."""
+    from ..trainer.commands.weights import pin
+
+    with open_run(folder) as run:
+        say(f"Pinned {pin(run, name)[:12]}.")
+
+
+@app.command()
+def unpin(folder: RunFolder, name: WeightsName = None) -> None:
+    """Let retention take pinned weights again."""
+    from ..trainer.commands.weights import pin
+
+    with open_run(folder) as run:
+        say(f"Unpinned {pin(run, name, pinned=False)[:12]}.")
+
+
+@app.command()
+def backup(
+    folder: RunFolder, target: Annotated[Path, typer.Argument(metavar="TARGET", help="A new folder.")]
+) -> None:
+    """Make a consistent copy of a run, even while its controller runs."""
+    from ..trainer.commands.backup import backup
+
+    with open_run(folder) as run:
+        backup(run, target)
+    say(f"Copied the run to {target}, which is itself a run folder.")

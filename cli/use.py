@@ -1,0 +1,47 @@
+"""The commands that use the installed model."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from .options import AsJson, RunFolder, open_run
+from .output import print_json, print_table
+
+app = typer.Typer()
+
+File = Annotated[
+    Path, typer.Argument(metavar="FILE", help="A CoNLL-U file, or - for standard input.", allow_dash=True)
+]
+OnGpu = Annotated[bool, typer.Option("--gpu", help="Use the run's GPU instead of the CPU.")]
+
+
+def _source(file: Path) -> Path:
+    return Path("/dev/stdin") if str(file) == "-" else file
+
+
+@app.command()
+def parse(folder: RunFolder, file: File, on_gpu: OnGpu = False) -> None:
+    """Print FILE with predicted UPOS, XPOS, HEAD and DEPREL. Everything else is kept."""
+    with open_run(folder) as run:
+        from ..trainer.commands.predict import parse
+
+        sentences = parse(run, _source(file), on_gpu=on_gpu)
+    sys.stdout.buffer.writelines(sentence.encode() for sentence in sentences)
+    sys.stdout.buffer.flush()
+
+
+@app.command("eval")
+def evaluate(folder: RunFolder, file: File, on_gpu: OnGpu = False, as_json: AsJson = False) -> None:
+    """Score the installed model on FILE."""
+    with open_run(folder) as run:
+        from ..trainer.commands.predict import evaluate
+
+        result = evaluate(run, _source(file), on_gpu=on_gpu)
+    if as_json:
+        print_json(result)
+    else:
+        print_table(
+            (key, f"{value:.2f}" if isinstance(value, float) else value) for key, value in result.items()
+        )

@@ -1,0 +1,1 @@
+"""The controller: its decisions and their effects."""

@@ -1,0 +1,193 @@
+"""Carries a reserved round or fit to its end: worker, gates, install."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..ledger import events as ev
+from ..ledger.errors import Refusal
+from ..ledger.values import Weights
+from ..projections.retention import attempt_folder, state_file
+from ..projections.state import State
+from . import disk, folders, inputs, vault
+from .devices.lease import lease_path
+from .gates import Hold, Reject, gates_of, judge, made_progress
+from .install import ParentChanged, ending_fields, install
+from .run import Run
+from .worker import messages as msg
+from .worker.client import Interrupted, Watch, Worker, unwatched
+
+
+class UnusableLiveWeights(Refusal):
+    pass
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A snapshot that a worker has read without complaint."""
+
+    dataset: msg.Dataset
+    started: ev.WorkerStarted
+    batches: int
+
+
+def prepare(
+    run: Run,
+    state: State,
+    worker: Worker,
+    hashes: inputs.Hashes,
+    watch: Watch = unwatched,
+    weights: Path | None = None,
+) -> Prepared:
+    store = run.root / inputs.SNAPSHOTS
+    known = set(store.iterdir()) if store.is_dir() else set[Path]()
+    generation, dataset = inputs.export(run.root, state.policy, state.pins, hashes)
+    job = msg.Prepare(
+        dataset=dataset, weights=weights or run.model_path(state), budgets=msg.Budgets.of(state.policy)
+    )
+    try:
+        ready = worker.expect(msg.Ready, job, watch)
+    except Refusal:
+        for snapshot in {source.path for source in dataset.train} - known:
+            disk.remove(snapshot)
+        raise
+    started = ev.WorkerStarted(
+        generation_sha256=generation,
+        examples=ready.examples,
+        left_out=ready.left_out,
+        too_long=ready.too_long,
+    )
+    return Prepared(dataset, started, ready.batches)
+
+
+def score_weights(run: Run, state: State, worker: Worker, weights: Path, watch: Watch = unwatched) -> Weights:
+    """Score on the CPU, which needs no lease and disturbs no GPU."""
+    policy = state.policy
+    job = msg.Score(
+        dataset=inputs.scored_sets(run.root, policy, state.pins),
+        weights=weights,
+        cache=run.score_cache,
+        budgets=msg.Budgets.of(policy),
+    )
+    return worker.expect(msg.Scored, job, watch).weights
+
+
+def adopt_live_weights(run: Run, state: State, worker: Worker, watch: Watch = unwatched) -> State:
+    """Score and record the live weights, if they are not the ones that the log knows."""
+    model = run.model_path(state)
+    if disk.sha256_if_present(model) in (None, state.installed.sha256):
+        return state
+    try:
+        return vault.adopt(run, state, score_weights(run, state, worker, model, watch))
+    except Refusal as refusal:
+        raise UnusableLiveWeights(
+            f"the live weights were replaced and cannot be scored ({refusal}); "
+            f"`elver rollback RUN --to {state.installed.sha256[:12]}` restores the last known ones"
+        ) from None
+
+
+def run_attempt(
+    run: Run,
+    reservation: ev.RoundReserved | ev.FitReserved,
+    prepared: Prepared,
+    worker: Worker,
+    watch: Watch,
+    on_progress: Callable[[msg.Progress], None] = lambda progress: None,
+) -> State:
+    """Needs the run's turn. If this raises, the attempt stays open and is settled like any other."""
+    state = run.append(reservation, prepared.started)
+    folder = run.root / attempt_folder(reservation)
+    try:
+        folders.claim(state, folder)
+        result = worker.run(_job(run, state, reservation, prepared.dataset), watch, on_progress)
+        match result:
+            case msg.Trained():
+                return _conclude(run, state, result, folder / folders.CANDIDATE_FILE)
+            case msg.LeaseTaken():
+                detail = "another process took the device's lease first"
+                return run.append(
+                    ev.Deferred(**ending_fields(run, state), reason="lease_lost", detail=detail)
+                )
+            case msg.Failure():
+                return _fail(run, result.reason, result.detail)
+            case _:
+                return _fail(run, "crashed", f"the worker answered {result.kind}")
+    except Interrupted as stop:
+        working = folders.saved_working_state(run, state)
+        return run.append(
+            ev.Preempted(**ending_fields(run, state), reason=stop.reason, detail=stop.detail, working=working)
+        )
+    except FileExistsError:
+        return _fail(run, "folder_exists", f"{folder} was already there, and has been left as it is")
+    except ParentChanged as error:
+        return _fail(run, "parent_changed", str(error))
+    except vault.ChangedWhileCopying as error:
+        if run.state().phase == "installing":
+            raise
+        return _fail(run, "bad_candidate", str(error))
+    except OSError as error:
+        if run.state().phase == "installing":
+            raise
+        disk.remove(folder.with_name(".claiming"))
+        return _fail(run, "disk_full" if error.errno in disk.NO_ROOM else "crashed", str(error))
+
+
+def _fail(run: Run, reason: ev.FailureReason, detail: str) -> State:
+    return run.append(ev.Failed(**ending_fields(run, run.state()), reason=reason, detail=detail))
+
+
+def _job(
+    run: Run, state: State, reservation: ev.RoundReserved | ev.FitReserved, dataset: msg.Dataset
+) -> msg.Train:
+    policy, working = state.policy, state.learning.working
+    resume = None
+    if working and reservation.experiment.plan == "carry":
+        resume = inputs.source(run.root / state_file(working.round), working.sha256)
+    return msg.Train(
+        dataset=dataset,
+        weights=run.model_path(state),
+        generation_sha256=state.generation_sha256,
+        proposed_parent_sha256=reservation.proposed_parent_sha256,
+        resume=resume,
+        folder=run.root / attempt_folder(reservation),
+        cache=run.score_cache,
+        experiment=reservation.experiment,
+        gates=gates_of(state),
+        device=policy.device,
+        lease=lease_path(run.lease_dir(state), policy.device),
+        budgets=msg.Budgets.of(policy),
+    )
+
+
+def _conclude(run: Run, state: State, result: msg.Trained, candidate: Path) -> State:
+    trial = result.trial
+    if trial.device != state.policy.device:
+        return _fail(run, "wrong_device", f"training ran on {trial.device}, not on {state.policy.device}")
+    parent = trial.actual_parent_sha256
+    if parent != state.installed.sha256 and parent == disk.sha256_if_present(run.model_path(state)):
+        state = vault.adopt(run, state, Weights(sha256=parent, scores=trial.before))
+    working = folders.saved_working_state(run, state)
+    match judge(gates_of(state), trial):
+        case Reject(reason, detail):
+            ending = ev.Rejected(
+                **ending_fields(run, state),
+                reason=reason,
+                detail=detail,
+                trial=trial,
+                progress=made_progress(state, trial),
+            )
+        case Hold(reason, detail):
+            ending = ev.Held(
+                **ending_fields(run, state),
+                reason=reason,
+                detail=detail,
+                trial=trial,
+                progress=made_progress(state, trial),
+            )
+        case None:
+            if parent != state.installed.sha256:
+                raise ParentChanged(f"{run.model_path(state)} was replaced twice meanwhile")
+            weights = Weights(sha256=trial.candidate_sha256, scores=trial.after, heldout=result.heldout)
+            intent = ev.InstallIntended(parent_sha256=parent, weights=weights, trial=trial, working=working)
+            return install(run, state, candidate, intent)
+    return run.append(ending.but(working=working))

@@ -1,0 +1,54 @@
+"""A consistent copy of a run, taken between rounds."""
+
+import os
+import shutil
+import tempfile
+from contextlib import nullcontext
+from pathlib import Path
+
+from ...ledger.errors import Refusal
+from .. import disk
+from ..run import Run
+
+_NOT_COPIED = ("ledger.db*", "ledger.head", "controller.lock", "turn.lock", "worker.lock", ".status.*")
+
+
+def backup(run: Run, target: Path) -> None:
+    """The copy is itself a run folder. It appears whole, or not at all."""
+    target = target.resolve()
+    if os.path.lexists(target):
+        raise Refusal(f"{target} already exists; a backup never overwrites")
+    if target.is_relative_to(run.root):
+        raise Refusal(f"{target} is inside the run folder; choose a place outside it")
+    disk.ensure_folder(target.parent)
+    turn = run.turn() if os.access(run.root, os.W_OK) else nullcontext()
+    # The log is copied on the local disk first, since the target may be a network share.
+    with (
+        tempfile.TemporaryDirectory(prefix=".elver-backup-", dir=target.parent) as scratch,
+        tempfile.TemporaryDirectory() as local,
+    ):
+        copy = Path(scratch) / "run"
+        with turn:
+            run.state()  # refuses a log that was cut short, which a copy with a new head would hide
+            run.history.log.copy_to(Path(local) / "ledger.db")
+            _copy_files(run.root, copy)
+        shutil.copytree(local, copy, dirs_exist_ok=True)
+        shutil.copymode(run.root, copy)
+        copy.chmod(copy.stat().st_mode | 0o700)
+        for path in copy.rglob("*"):
+            if not path.is_symlink():
+                disk.sync(path)
+        disk.publish(copy, target)
+
+
+def _copy_files(root: Path, copy: Path) -> None:
+    ignore = shutil.ignore_patterns(*_NOT_COPIED)
+    copy.mkdir()
+    for entry in root.iterdir():
+        if ignore(root, [entry.name]):
+            continue
+        # A store that was linked to another volume is copied; a link inside one stays a link.
+        if entry.is_dir():
+            shutil.copytree(entry, copy / entry.name, symlinks=True)
+        else:
+            shutil.copy2(entry, copy / entry.name, follow_symlinks=False)

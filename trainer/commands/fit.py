@@ -1,0 +1,40 @@
+"""Foreground training, with the lease, gates, install and log of a round."""
+
+from collections.abc import Callable
+
+from ...ledger import events as ev
+from ...ledger.errors import Refusal
+from .. import inputs, prune, storage
+from ..attempt import adopt_live_weights, prepare, run_attempt
+from ..plans import plan_fit
+from ..run import Run, operator
+from ..settle import settled_turn
+from ..worker.client import Worker
+from ..worker.messages import Progress
+
+
+def fit(
+    run: Run,
+    epochs: int | None = None,
+    on_progress: Callable[[Progress], None] = lambda progress: None,
+    watch: Callable[[], None] = lambda: None,
+) -> ev.Terminal:
+    with settled_turn(run, watch) as state, Worker(run.worker_lock) as worker:
+        hashes = inputs.Hashes()
+        run.require_logged_config(state)
+        inputs.require_pins(run.root, state.policy, state.pins, hashes)
+        if lack := storage.shortage(state, storage.measure(run.root, run.model_path(state))):
+            raise Refusal(lack[1])
+        state = adopt_live_weights(run, state, worker, watch)
+        prepared = prepare(run, state, worker, hashes, watch)
+        reservation = ev.FitReserved(
+            fit=state.pace.next_fit,
+            proposed_parent_sha256=state.installed.sha256,
+            config_sha256=state.config_sha256,
+            experiment=plan_fit(state, epochs, prepared.batches),
+            user=operator(),
+        )
+        log = run.history.log
+        start = log.head()
+        prune.retain(run, run_attempt(run, reservation, prepared, worker, watch, on_progress))
+        return [record.event for record in log.records(start) if isinstance(record.event, ev.Terminal)].pop()

@@ -1,0 +1,146 @@
+"""Creates a run: its config, its first weights and the first event of its log."""
+
+import math
+import os
+import tempfile
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...ledger.errors import Refusal
+from ...ledger.events import RunCreated
+from ...ledger.policy import DEFAULT_MODEL, Policy
+from ...projections.state import State
+from .. import disk, inputs, storage, vault
+from ..config import Settings, check_settings, render
+from ..devices.probe import choose_device
+from ..gates import risen_floor
+from ..run import Run
+
+_OWN_NAMES = ("ledger.db", "ledger.head", "elver.toml", "rounds", "fits", "weights", inputs.SNAPSHOTS)
+# Budgets leave room for a machine that is much busier than it was at `init`.
+BUDGET_FACTOR = 20
+
+
+@dataclass(frozen=True)
+class Created:
+    state: State
+    device: str
+    examples: int
+    left_out: int
+    too_long: int
+    from_existing_weights: bool
+
+
+def init(
+    root: Path,
+    train: Sequence[Path],
+    dev: Sequence[Path],
+    *,
+    heldout: Path | None = None,
+    recipe: str = "parser",
+    model: Path | None = None,
+    start_from: Path | None = None,
+    floor: float | None = None,
+    device: str = "auto",
+    overrides: Settings | None = None,
+) -> Created:
+    """`model` is where the installed weights live; the run starts from that file if it exists."""
+    root = root.resolve()
+    _require_vacant(root)
+    overrides = dict(overrides or {})
+    chosen, description = choose_device(str(overrides.pop("device", device)))
+    settings: Settings = {
+        "recipe": recipe,
+        "train": [_name(root, path) for path in train],
+        "dev": [_name(root, path) for path in dev],
+        "model": _name(root, model) if model else DEFAULT_MODEL,
+        "device": chosen,
+        **({"heldout": _name(root, heldout)} if heldout else {}),
+        **({"floor": floor} if floor is not None else {}),
+        **overrides,
+    }
+    if isinstance(lease_dir := settings.get("lease_dir"), str) and lease_dir:
+        settings["lease_dir"] = _name(root, Path(lease_dir).expanduser())
+    policy = check_settings({"floor": 0} | settings).policy
+    live = (root / policy.model).resolve()
+    if live.exists() and start_from:
+        raise Refusal(
+            f"{live} already holds weights, so --start-from would overwrite them; leave one of them out"
+        )
+
+    # Everything is made aside first, so that bad input leaves nothing behind.
+    nearest = next(folder for folder in (root, *root.parents) if folder.is_dir())
+    with tempfile.TemporaryDirectory(prefix=".elver-init-", dir=nearest) as scratch:
+        start = live if live.exists() else start_from
+        created = _build(Path(scratch), root, settings, policy, start, description)
+        _move_in(Path(scratch), root, live, created.state)
+    with Run(root) as run:
+        run.write_status()
+    return created
+
+
+def _require_vacant(root: Path) -> None:
+    storage.refuse_network_volume(root)
+    if root.exists() and not root.is_dir():
+        raise Refusal(f"{root} is a file; the run folder comes first: elver init RUN --train ...")
+    for name in _OWN_NAMES:
+        if os.path.lexists(root / name):
+            raise Refusal(f"{root} already holds {name}; choose another folder for the run")
+
+
+def _name(root: Path, path: Path) -> str:
+    """Paths inside the run folder are relative, so that the folder can be moved."""
+    path = path.absolute().parent.resolve() / path.name
+    return str(path.relative_to(root) if path.is_relative_to(root) else path)
+
+
+def _build(
+    scratch: Path, root: Path, settings: Settings, policy: Policy, start: Path | None, device: str
+) -> Created:
+    from ..worker.first_weights import make_first_weights  # loads torch
+
+    hashes = inputs.Hashes()
+    pins = inputs.current_pins(root, policy, hashes)
+    train = tuple(inputs.source(root / name, hashes.of(root / name)) for name in policy.train)
+    dataset = inputs.scored_sets(root, policy, pins).but(train=train)
+    first = make_first_weights(dataset, policy.seed, start, scratch / "first", scratch / "scores.cache")
+    storage.refuse_small_cap(policy.keep_rounds, policy.max_run_gb, (scratch / "first").stat().st_size)
+
+    metric, score = first.recipe.metric, first.weights.scores[0]
+    measured = {"load_seconds": first.load_seconds, "score_seconds": first.score_seconds}
+    budgets = {key: math.ceil(BUDGET_FACTOR * seconds) for key, seconds in measured.items()}
+    derived: Settings = {key: seconds for key, seconds in budgets.items() if seconds > getattr(policy, key)}
+    if "floor" not in settings:
+        derived |= {"floor": metric.floor_under(score), "floor_rises": True}
+    config = check_settings(derived | settings)
+    policy = config.policy
+
+    vault.keep(scratch, scratch / "first", first.weights.sha256)
+    disk.put(scratch / "elver.toml", render(config).encode())
+    with Run(scratch, create=True) as run:
+        state = run.append(
+            RunCreated(
+                run_id=uuid.uuid4().hex,
+                config=config.settings,
+                config_sha256=config.sha256,
+                policy=policy,
+                recipe=first.recipe,
+                pins=pins,
+                generation_sha256=inputs.generation_of([source.sha256 for source in train], pins),
+                weights=first.weights,
+                floor=risen_floor(metric, policy.floor, score) if policy.floor_rises else policy.floor,
+            )
+        )
+        run.write_identity(state)
+    return Created(state, device, first.examples, first.left_out, first.too_long, start is not None)
+
+
+def _move_in(scratch: Path, root: Path, live: Path, state: State) -> None:
+    disk.ensure_folder(root)
+    if not live.exists():
+        vault.place(scratch / "first", live, state.installed.sha256)
+    # The log comes last: it is what makes the folder a run.
+    for name in ("weights", "scores.cache", "elver.toml", "identity.json", "ledger.head", "ledger.db"):
+        disk.publish(scratch / name, root / name)

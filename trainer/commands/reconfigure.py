@@ -1,0 +1,112 @@
+"""Adopts an edited `elver.toml` as a logged event with a new identity."""
+
+
+from ...ledger.errors import Refusal
+from ...ledger.events import Reconfigured
+from ...ledger.policy import Policy
+from ...ledger.values import Pins
+from ...projections.retention import weights_file
+from ...projections.state import State
+from .. import disk, inputs, storage, vault
+from ..attempt import prepare, score_weights
+from ..config import read_config
+from ..devices.probe import choose_device
+from ..gates import reaches_floor, risen_floor
+from ..run import Run, operator
+from ..settle import settled_turn
+from ..worker.client import Worker
+
+
+def reconfigure(
+    run: Run,
+    worker: Worker,
+    *,
+    new_dev: bool = False,
+    lower_floor: bool = False,
+) -> dict[str, tuple[object, object]]:
+    """Returns each changed setting, with its old and new value."""
+    with settled_turn(run) as state:
+        config, hashes = read_config(run.config_path), inputs.Hashes()
+        policy, metric = config.policy, state.recipe.metric
+        pins = inputs.current_pins(run.root, policy, hashes)
+        if (config.sha256, policy, pins) == (state.config_sha256, state.policy, state.pins):
+            run.write_identity(state)
+            return {}
+        if pins != state.pins and not new_dev:
+            raise Refusal(
+                "a dev or held-out set has changed, so old scores will not compare; confirm with --new-dev"
+            )
+        lowered = not reaches_floor(metric, state.policy.floor, policy.floor) or (
+            _same_first_dev(state, pins)
+            and not policy.floor_rises
+            and not reaches_floor(metric, state.floor, policy.floor)
+        )
+        if lowered and not lower_floor:
+            raise Refusal(
+                f"this lowers the floor, now {state.floor:.2f}, to {policy.floor:g}; confirm with --lower-floor"
+            )
+
+        kept, proposed = run.root / weights_file(state.installed.sha256), state.but(policy=policy, pins=pins)
+        if disk.sha256_if_present(kept) != state.installed.sha256:
+            vault.keep(run.root, run.model_path(state), state.installed.sha256)
+        _check_fits(run, state, proposed, kept.stat().st_size)
+        if (policy.train, pins) != (state.policy.train, state.pins):
+            prepare(run, proposed, worker, hashes, weights=kept)
+        weights = (
+            score_weights(run, proposed, worker, kept) if lowered or pins != state.pins else state.installed
+        )
+        if run.model_path(proposed) != run.model_path(state) and not run.model_path(proposed).exists():
+            vault.place(kept, run.model_path(proposed), weights.sha256)
+        after = run.append(
+            Reconfigured(
+                config=config.settings,
+                config_sha256=config.sha256,
+                policy=policy,
+                pins=pins,
+                weights=weights,
+                floor=_new_floor(
+                    state, policy, weights.scores[0], keep_risen=_same_first_dev(state, pins) and not lowered
+                ),
+                user=operator(),
+            )
+        )
+        run.write_identity(after)
+        old, new = _facts(state), _facts(after)
+        return {key: (old[key], new[key]) for key in new if old[key] != new[key]}
+
+
+def _same_first_dev(state: State, pins: Pins) -> bool:
+    return pins.dev[0] == state.pins.dev[0]
+
+
+def _check_fits(run: Run, state: State, proposed: State, model_bytes: int) -> None:
+    policy, pace = proposed.policy, state.pace
+    storage.refuse_small_cap(policy.keep_rounds, policy.max_run_gb, model_bytes)
+    if policy.seed + pace.next_round <= pace.last_seed:
+        raise Refusal(
+            f"seed = {policy.seed} could repeat an earlier round's; it must be at least {state.policy.seed}"
+        )
+    if policy.device != state.policy.device:
+        choose_device(policy.device)
+    model = run.model_path(proposed)
+    if model != run.model_path(state) and disk.sha256_if_present(model) not in (None, state.installed.sha256):
+        raise Refusal(
+            f"{model} holds other weights than the installed ones; move them away, or name another file"
+        )
+
+
+def _new_floor(state: State, policy: Policy, score: float, *, keep_risen: bool) -> float:
+    if not policy.floor_rises:
+        return policy.floor
+    metric = state.recipe.metric
+    floor = risen_floor(metric, policy.floor, score)
+    return state.floor if keep_risen and reaches_floor(metric, floor, state.floor) else floor
+
+
+def _facts(state: State) -> dict[str, object]:
+    derived = {
+        "identity": state.config_sha256[:12],
+        "floor in force": state.floor,
+        "dev scores": state.installed.scores,
+    }
+    return state.policy.model_dump() | derived

@@ -1,0 +1,108 @@
+"""Shows an operator what is known about an uncertain or failed round, and records their decision."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from ...ledger import events as ev
+from ...ledger.errors import Refusal
+from ...projections.retention import round_folder
+from ...projections.state import State
+from .. import disk
+from ..install import staged_path
+from ..run import Run, operator
+from ..settle import Evidence, allowed_choices, gather, only_history, settle
+
+Decision = ev.Choice | Literal["release"]
+
+_EFFECTS: dict[Decision, str] = {
+    "finish": "install the staged candidate, which passed the gates",
+    "installed": "record that the candidate was installed; the live file is not touched",
+    "abandon": "record that nothing was installed; the live file is not touched",
+    "release": "let retention prune the round's folder in its turn",
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    subject: str
+    known: list[str]
+    histories: list[str]
+    choices: dict[Decision, str]
+
+
+def examine(run: Run, index: int | None) -> Case:
+    """`index` may be left out for whatever is unresolved, which may be a fit or a rollback."""
+    state = run.state()
+    attempt = state.attempt
+    if attempt and index in (None, attempt.round):
+        if state.phase != "uncertain":
+            raise Refusal(f"{attempt.name} is open but not in doubt; `elver run RUN` finishes or settles it")
+        evidence = gather(run, state)
+        choices: dict[Decision, str] = {choice: _EFFECTS[choice] for choice in allowed_choices(evidence)}
+        return Case(attempt.name, _known(run, state, evidence), _histories(evidence), choices)
+    if index is not None and index in state.holdings.failed_rounds:
+        summary = run.history.rounds(index)[0]
+        known = [
+            f"it failed ({summary.reason}): {summary.detail}",
+            f"its evidence is in {run.root / round_folder(index)}",
+        ]
+        return Case(f"round {index}", known, ["nothing was installed"], {"release": _EFFECTS["release"]})
+    failed = ", ".join(map(str, state.holdings.failed_rounds))
+    subject = "nothing is unresolved" if index is None else f"round {index} needs no decision"
+    raise Refusal(subject + (f"; failed rounds that can be released: {failed}" if failed else ""))
+
+
+def resolve(run: Run, index: int | None, decision: str, note: str = "") -> State:
+    with run.turn():
+        choices = examine(run, index).choices
+        chosen = next((choice for choice in choices if choice == decision), None)
+        if chosen is None:
+            raise Refusal(f"the evidence does not allow {decision!r}; choose {' or '.join(choices)}")
+        if chosen == "release":
+            assert index is not None
+            state = run.append(ev.FolderReleased(round=index, user=operator(), note=note))
+        else:
+            state = settle(run, run.append(ev.Resolved(choice=chosen, user=operator(), note=note)))
+    run.write_status()
+    return state
+
+
+def _known(run: Run, state: State, evidence: Evidence) -> list[str]:
+    intent, model = state.open_attempt.intent, run.model_path(state)
+    known = [f"the log's last installed weights are {state.installed.sha256[:12]}"]
+    if intent:
+        known.append(
+            f"the candidate {intent.weights.sha256[:12]} scored {intent.weights.scores[0]:.2f} and was to be installed"
+        )
+        known.append(f"{staged_path(run, state)} is {evidence.staged}")
+    else:
+        known.append("no install was intended")
+    live = disk.sha256_if_present(model)
+    known.append(f"{model} is {evidence.live}" + (f" ({live[:12]})" if live else ""))
+    return known
+
+
+def _histories(evidence: Evidence) -> list[str]:
+    match only_history(evidence):
+        case "abandon":
+            return ["it ended before any install"]
+        case "finish":
+            return ["it ended after staging the candidate and before the rename"]
+        case "installed":
+            return ["it ended after the rename and before that was logged"]
+        case None:
+            pass
+    if not evidence.intended:
+        return [
+            "it installed nothing, and someone else replaced or removed the live file",
+            "it installed weights, and the log has lost those events",
+        ]
+    if evidence.live == "the parent":
+        return [
+            "the candidate was installed, and someone put the parent back",
+            "the rename never happened, and someone removed or damaged the staged file",
+        ]
+    return [
+        "the candidate was installed, and someone then changed the live or the staged file",
+        "the rename never happened, and someone else changed the live file",
+    ]

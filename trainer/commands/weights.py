@@ -1,0 +1,132 @@
+"""Earlier weights: listing, pinning and rolling back to them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...ledger import events as ev
+from ...ledger.errors import Refusal
+from ...projections.retention import attempt_folder, weights_file
+from ...projections.state import State
+from .. import disk, inputs, vault
+from ..attempt import UnusableLiveWeights, adopt_live_weights, score_weights
+from ..folders import CANDIDATE_FILE
+from ..gates import reaches_floor
+from ..install import ParentChanged, ending_fields, install
+from ..run import Run, operator
+from ..settle import settled_turn
+from ..worker.client import Worker
+
+SHORTEST_HASH = 8
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """Weights that were live once."""
+
+    sha256: str
+    origin: str
+    round: int | None
+    score: float
+    path: str | None
+    """Relative to the run folder; None once pruned."""
+
+
+def earlier_weights(run: Run) -> list[Earlier]:
+    found: list[Earlier] = []
+    folder = ""
+    kinds = ("run_created", "round_reserved", "fit_reserved", "installed", "weights_adopted")
+    for event in run.history.log.events_of(kinds):
+        match event:
+            case ev.RoundReserved() | ev.FitReserved():
+                folder = attempt_folder(event)
+            case ev.RunCreated() | ev.Installed() | ev.WeightsAdopted():
+                sha256, index = event.weights.sha256, getattr(event, "round", None)
+                origin = {"run_created": "init", "weights_adopted": "outside"}.get(event.kind, "fit")
+                places = [
+                    weights_file(sha256),
+                    *([f"{folder}/{CANDIDATE_FILE}"] * isinstance(event, ev.Installed)),
+                ]
+                path = next((place for place in places if (run.root / place).is_file()), None)
+                origin = origin if index is None else f"round {index}"
+                found.append(Earlier(sha256, origin, index, event.weights.scores[0], path))
+            case _:
+                pass
+    return found
+
+
+def _find(run: Run, name: str) -> tuple[str, Path]:
+    """`name` is the index of the round that installed them, or the start of their hash."""
+    if len(name) < SHORTEST_HASH:
+        matches = [
+            weights for weights in earlier_weights(run) if str(weights.round) == name and name.isdecimal()
+        ]
+    else:
+        matches = [weights for weights in earlier_weights(run) if weights.sha256.startswith(name)]
+    if len({weights.sha256 for weights in matches}) != 1:
+        raise Refusal(
+            f"{name!r} is neither a round that installed weights nor the first {SHORTEST_HASH} or more digits "
+            "of their hash; `elver weights RUN` lists them"
+        )
+    for weights in matches:
+        if weights.path and disk.sha256(run.root / weights.path) == weights.sha256:
+            return weights.sha256, run.root / weights.path
+    raise Refusal(
+        f"the weights {matches[0].sha256[:12]} were pruned or damaged; `elver weights RUN` lists what is kept"
+    )
+
+
+def pin(run: Run, name: str | None, *, pinned: bool = True) -> str:
+    with settled_turn(run) as state:
+        sha256, path = _find(run, name or state.installed.sha256)
+        if pinned:
+            vault.keep(run.root, path, sha256)
+        run.append(ev.WeightsPinned(sha256=sha256, pinned=pinned, user=operator()))
+        return sha256
+
+
+def rollback(run: Run, worker: Worker, name: str | None = None) -> State:
+    """Install earlier weights, by default the previous ones, and pause the run."""
+    with settled_turn(run) as state:
+        run.require_logged_config(state)
+        inputs.require_pins(run.root, state.policy, state.pins, inputs.Hashes())
+        live = disk.sha256_if_present(run.model_path(state))
+        default = state.previous_sha256 if live == state.installed.sha256 else state.installed.sha256
+        if not (name := name or default):
+            raise Refusal("nothing has been installed yet, so there is nothing to go back to")
+        sha256, path = _find(run, name)
+        if sha256 == live:
+            raise Refusal(f"the weights {sha256[:12]} are already live")
+        weights = score_weights(run, state, worker, path)
+        restoring = sha256 == state.installed.sha256
+        if not restoring and not reaches_floor(state.recipe.metric, state.policy.floor, weights.scores[0]):
+            raise Refusal(
+                f"the weights {sha256[:12]} score {weights.scores[0]:.2f}, short of the configured floor of "
+                f"{state.policy.floor:g}; edit it and run `elver reconfigure --lower-floor` first"
+            )
+        state = _preserve_live(run, state, worker, live)
+        state = run.append(
+            ev.RollbackReserved(proposed_parent_sha256=live, target_sha256=sha256, user=operator())
+        )
+        try:
+            return install(
+                run,
+                state,
+                path,
+                ev.InstallIntended(parent_sha256=live, weights=weights, trial=None, working=None),
+            )
+        except ParentChanged as error:
+            run.append(ev.Failed(**ending_fields(run, state), reason="parent_changed", detail=str(error)))
+            raise
+
+
+def _preserve_live(run: Run, state: State, worker: Worker, live: str | None) -> State:
+    try:
+        state = adopt_live_weights(run, state, worker)
+    except UnusableLiveWeights:
+        assert live
+        # They may be someone's only copy of something. Retention never touches a file it was not told of.
+        vault.keep(run.root, run.model_path(state), live)
+        return state
+    if live not in (None, state.installed.sha256):
+        raise Refusal("the live weights keep changing; try again once they are at rest")
+    return state

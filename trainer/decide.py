@@ -1,0 +1,163 @@
+"""The controller's next action, as a pure function of the state and of what has been seen.
+
+`decide` asks for each fact only when it needs it, so its order is the order of a step: an open
+attempt, markers and pauses, the inputs, cooldown, retention, storage, the device, and a round.
+"""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from ..ledger import events as ev
+from ..ledger.values import MAX_SEED, Reading
+from ..projections.retention import prunable
+from ..projections.state import State
+from ..projections.status import cooldown_detail, operator_needed
+from .plans import next_seed, plan_round
+from .storage import Storage, shortage
+
+
+@dataclass(frozen=True)
+class Inputs:
+    config_sha256: str
+    live_sha256: str
+    generation_sha256: str
+
+
+@dataclass(frozen=True)
+class Seen:
+    """None means not looked at in this step."""
+
+    now: float
+    markers: dict[str, str]
+    inputs: Inputs | None = None
+    unsafe_paths: frozenset[str] | None = None
+    storage: Storage | None = None
+    reading: Reading | None = None
+    prepared: bool = False
+
+
+class Do(Enum):
+    SETTLE = auto()
+    FINISH_PRUNING = auto()
+    READ_INPUTS = auto()
+    ADOPT_WEIGHTS = auto()
+    CHECK_FOLDERS = auto()
+    MEASURE_STORAGE = auto()
+    PROBE = auto()
+    PREPARE_DATA = auto()
+
+
+@dataclass(frozen=True)
+class Append:
+    event: ev.Event
+
+
+@dataclass(frozen=True)
+class Prune:
+    paths: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Train:
+    reservation: ev.RoundReserved
+
+
+@dataclass(frozen=True)
+class Wait:
+    """`condition` is None where the log already holds the reason."""
+
+    detail: str
+    condition: ev.Condition | None = None
+    cause: str = ""
+    seconds: float = 1
+
+
+@dataclass(frozen=True)
+class Stop:
+    detail: str
+
+
+Action = Do | Append | Prune | Train | Wait | Stop
+
+
+def decide(state: State, seen: Seen) -> Action:
+    return (
+        _unfinished(state)
+        or _held_back(state, seen)
+        or _news(state, seen)
+        or _cooldown(state, seen)
+        or _room(state, seen)
+        or _admission(state, seen)
+    )
+
+
+def _unfinished(state: State) -> Action | None:
+    if state.phase == "pruning":
+        return Do.FINISH_PRUNING
+    return Do.SETTLE if state.attempt and state.phase != "uncertain" else None
+
+
+def _held_back(state: State, seen: Seen) -> Action | None:
+    if stop := seen.markers.get("STOP"):
+        return Stop(f"{stop} asks to stop; `elver resume RUN` clears the run's own")
+    if need := operator_needed(state):
+        return Wait(need)
+    if pause := seen.markers.get("PAUSE"):
+        return Wait(f"{pause} asks to pause", "marker", pause)
+    if state.pace.pause:
+        return _room(state, seen) or Append(ev.Resumed(user=None))
+    return None
+
+
+def _news(state: State, seen: Seen) -> Action | None:
+    if seen.inputs is None:
+        return Do.READ_INPUTS
+    if seen.inputs.live_sha256 != state.installed.sha256:
+        return Do.ADOPT_WEIGHTS
+    if seen.inputs.generation_sha256 != state.generation_sha256 and not seen.prepared:
+        # Preparing logs the change, once the new data has proved readable.
+        return _room(state, seen) or Do.PREPARE_DATA
+    return None
+
+
+def _cooldown(state: State, seen: Seen) -> Action | None:
+    remaining = state.pace.cooldown_until - seen.now
+    return Wait(cooldown_detail(state), seconds=min(remaining, 1)) if remaining > 0 else None
+
+
+def _room(state: State, seen: Seen) -> Action | None:
+    if prunable(state):
+        if seen.unsafe_paths is None:
+            return Do.CHECK_FOLDERS
+        if paths := prunable(state, seen.unsafe_paths):
+            return Prune(paths)
+    if seen.storage is None:
+        return Do.MEASURE_STORAGE
+    if lack := shortage(state, seen.storage):
+        return Wait(lack[1], "storage", lack[0])
+    return None
+
+
+def _admission(state: State, seen: Seen) -> Action:
+    if next_seed(state) > MAX_SEED:
+        return Wait(
+            f"seed + round would pass {MAX_SEED}; start a new run from the weights", "blocked", "seed"
+        )
+    reading = seen.reading
+    if reading is None:
+        return Do.PROBE
+    if reading.verdict != "idle":
+        return Wait(reading.detail, reading.verdict, reading.cause)
+    if not seen.prepared:
+        return Do.PREPARE_DATA
+    working = state.learning.working
+    return Train(
+        ev.RoundReserved(
+            round=state.pace.next_round,
+            proposed_parent_sha256=state.installed.sha256,
+            config_sha256=state.config_sha256,
+            experiment=plan_round(state),
+            state_sha256=working.sha256 if working else None,
+            reading=reading,
+        )
+    )

@@ -1,0 +1,1 @@
+"""Leases, and the probes that tell whether a device is idle."""

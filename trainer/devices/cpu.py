@@ -1,0 +1,50 @@
+"""The load that other processes put on the cores that Elver may use."""
+
+import os
+from collections import deque
+from collections.abc import Iterable
+from contextlib import suppress
+from time import monotonic, sleep
+from typing import NamedTuple
+
+import psutil
+
+SHORTEST_WINDOW_SECONDS = 0.3
+LONGEST_WINDOW_SECONDS = 3
+
+
+class _Sample(NamedTuple):
+    at: float
+    others_seconds: float
+
+
+class CpuLoad:
+    def __init__(self) -> None:
+        self._samples: deque[_Sample] = deque()
+
+    def forget(self) -> None:
+        self._samples.clear()
+
+    def others_percent(self, own_pids: Iterable[int]) -> float:
+        """Averaged over the last few seconds, so that a shell command is not taken for a job."""
+        cores, pids = os.sched_getaffinity(0), {os.getpid(), *own_pids}
+        while self._samples and self._samples[0].at < monotonic() - LONGEST_WINDOW_SECONDS:
+            self._samples.popleft()
+        if not self._samples:
+            self._samples.append(_sample(cores, pids))
+        first = self._samples[0]
+        sleep(max(0, first.at + SHORTEST_WINDOW_SECONDS - monotonic()))
+        self._samples.append(last := _sample(cores, pids))
+        share = (last.others_seconds - first.others_seconds) / ((last.at - first.at) * len(cores))
+        return min(max(100 * share, 0), 100)
+
+
+def _sample(cores: set[int], own_pids: set[int]) -> _Sample:
+    times = psutil.cpu_times(percpu=True)
+    busy = sum(core.user + core.nice + core.system for index, core in enumerate(times) if index in cores)
+    for pid in own_pids:
+        with suppress(psutil.NoSuchProcess):
+            own = psutil.Process(pid).cpu_times()
+            # A finished worker's time passes to the process that reaps it.
+            busy -= own.user + own.system + own.children_user + own.children_system
+    return _Sample(monotonic(), busy)

@@ -1,0 +1,92 @@
+"""Whether a candidate may be installed. Pure."""
+
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import Literal
+
+from ..ledger.events import FloorMoved
+from ..ledger.values import Metric, Trial, Value
+from ..projections.state import State
+
+FALSE_GAIN_CHANCE = 0.05
+# Scores are ratios of counts; this only absorbs the rounding of floats.
+ROUNDING = 1e-9
+PROGRESS_IN_NOISES = 0.5
+
+
+class Gates(Value):
+    metric: Metric
+    floor: float
+    need_gain: bool
+
+
+@dataclass(frozen=True)
+class Reject:
+    reason: Literal["first_dev_loss", "later_dev_loss", "below_floor"]
+    detail: str
+
+
+@dataclass(frozen=True)
+class Hold:
+    reason: Literal["unproven", "below_floor"]
+    detail: str
+
+
+def gates_of(state: State) -> Gates:
+    return Gates(metric=state.recipe.metric, floor=state.floor, need_gain=state.policy.plan == "carry")
+
+
+def judge(gates: Gates, trial: Trial) -> Reject | Hold | None:
+    """None means install."""
+    metric = gates.metric
+    gains = list(map(metric.gain, trial.before, trial.after))
+    if gains[0] < -metric.tolerance - ROUNDING:
+        return Reject(
+            "first_dev_loss", f"lost {-gains[0]:.2f} on the first dev set; {metric.tolerance:g} is allowed"
+        )
+    for number, gain in enumerate(gains[1:], 2):
+        if gain < -ROUNDING:
+            return Reject("later_dev_loss", f"lost {-gain:.2f} on dev set {number}, which may lose nothing")
+    if not reaches_floor(metric, gates.floor, trial.after[0]):
+        detail = f"{trial.after[0]:.2f} is short of the floor of {gates.floor:.2f}"
+        if gates.need_gain and gains[0] > 0:
+            return Hold("below_floor", f"improving, but {detail}")
+        return Reject("below_floor", detail)
+    if gates.need_gain:
+        # One-sided, with the chance of a false gain shared among the dev sets.
+        z = NormalDist().inv_cdf(1 - FALSE_GAIN_CHANCE / len(gains))
+        if not any(gain > z * noise + ROUNDING for gain, noise in zip(gains, trial.noise, strict=True)):
+            return Hold(
+                "unproven", f"{gains[0]:+.2f} is not the {z * trial.noise[0]:+.2f} that would beat the noise"
+            )
+    return None
+
+
+def reaches_floor(metric: Metric, floor: float, score: float) -> bool:
+    return metric.gain(floor, score) >= -ROUNDING
+
+
+def made_progress(state: State, trial: Trial) -> bool:
+    """Whether the candidate beats the best of recent ones, by a margin that noise rarely supplies twice."""
+    best = state.learning.best
+    if best is None:
+        return True
+    gains = map(state.recipe.metric.gain, best, trial.after)
+    return any(
+        gain > PROGRESS_IN_NOISES * noise + ROUNDING for gain, noise in zip(gains, trial.noise, strict=True)
+    )
+
+
+def risen_floor(metric: Metric, floor: float, score: float) -> float:
+    under = metric.floor_under(score)
+    return under if metric.gain(floor, under) > 0 else floor
+
+
+def floor_moves(state: State, score: float, *, rolled_back: bool = False) -> list[FloorMoved]:
+    """How the floor follows newly live weights. A rollback takes it back, but never past the configured one."""
+    if not state.policy.floor_rises:
+        return []
+    metric = state.recipe.metric
+    undone = rolled_back and not reaches_floor(metric, state.floor, score)
+    floor = risen_floor(metric, state.policy.floor if undone else state.floor, score)
+    return [FloorMoved(floor=floor)] if floor != state.floor else []

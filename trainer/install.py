@@ -1,0 +1,86 @@
+"""The conditional install: stage, verify, sync; log the intent; rename; sync; log the completion.
+
+The rename consumes the staged file, which makes that file a second witness after a crash.
+"""
+
+import shutil
+from collections.abc import Generator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypedDict
+
+from ..ledger import events as ev
+from ..ledger.errors import Refusal
+from ..projections.state import State
+from . import disk, locks, vault
+from .gates import floor_moves
+from .run import Run
+
+INSTALLER_LOCK = ".elver-model.lock"
+INSTALLER_WAIT_SECONDS = 60
+
+
+class ParentChanged(Refusal):
+    pass
+
+
+class EndingFields(TypedDict):
+    round: int | None
+    wall_seconds: float
+
+
+def ending_fields(run: Run, state: State) -> EndingFields:
+    attempt = state.open_attempt
+    return EndingFields(round=attempt.round, wall_seconds=max(0, run.clock.now() - attempt.at))
+
+
+def staged_path(run: Run, state: State) -> Path:
+    model = run.model_path(state)
+    return model.with_name(f".{model.name}.{state.run_id}.staged")
+
+
+@contextmanager
+def installer_lock(run: Run, state: State) -> Generator[None]:
+    path = run.model_path(state).with_name(INSTALLER_LOCK)
+    if not path.parent.is_dir():
+        disk.ensure_folder(path.parent)
+    with locks.holding(path, INSTALLER_WAIT_SECONDS) as mine:
+        if not mine:
+            raise Refusal(f"another installer has held {path} for {INSTALLER_WAIT_SECONDS} s")
+        yield
+
+
+def install(run: Run, state: State, source: Path, intent: ev.InstallIntended) -> State:
+    """Make `source` live, if the live weights are still the intent's parent."""
+    model, staged = run.model_path(state), staged_path(run, state)
+    with installer_lock(run, state):
+        vault.copy_checked(source, staged, intent.weights.sha256)
+        if model.exists():
+            shutil.copymode(model, staged)
+        disk.sync(staged)
+        disk.sync(staged.parent)
+        if disk.sha256_if_present(model) != intent.parent_sha256:
+            disk.remove(staged)
+            raise ParentChanged(f"{model} was replaced meanwhile, and has been left as it is")
+        return finish_install(run, run.append(intent))
+
+
+def finish_install(run: Run, state: State) -> State:
+    """Everything after the intent, under the installer lock."""
+    intent, staged = state.open_attempt.intent, staged_path(run, state)
+    assert intent
+    vault.keep(run.root, staged, intent.weights.sha256)
+    disk.rename(staged, run.model_path(state))
+    return record_install(run, state)
+
+
+def record_install(run: Run, state: State) -> State:
+    intent = state.open_attempt.intent
+    assert intent
+    disk.sync(run.model_path(state).parent)
+    fields, weights = ending_fields(run, state), intent.weights
+    if intent.trial:
+        ending = ev.Installed(**fields, weights=weights, trial=intent.trial, working=intent.working)
+    else:
+        ending = ev.RolledBack(**fields, weights=weights)
+    return run.append(ending, *floor_moves(state, weights.scores[0], rolled_back=not intent.trial))

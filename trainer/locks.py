@@ -1,0 +1,88 @@
+"""Locks that last until their last holder exits.
+
+They are released by closing, never by unlocking, so a child that inherited one keeps it.
+"""
+
+import os
+from collections.abc import Generator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from time import monotonic, sleep
+
+import psutil
+from filelock import lock_descriptor
+
+
+def open_lock(path: Path) -> int:
+    """Reading is enough to flock, so any user who can read the file can contend."""
+    while True:
+        # In a sticky folder, O_CREAT is denied on another user's file even though it exists.
+        with suppress(FileNotFoundError):
+            return os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        with suppress(FileExistsError):
+            descriptor = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_EXCL)
+            os.fchmod(descriptor, 0o644)
+            return descriptor
+
+
+def acquire(path: Path, timeout_seconds: float = 0) -> int | None:
+    """A descriptor that holds the exclusive lock, or None if someone else kept it."""
+    descriptor = open_lock(path)
+    deadline = monotonic() + timeout_seconds
+    while not lock_descriptor(descriptor, blocking=False):
+        if monotonic() >= deadline:
+            os.close(descriptor)
+            return None
+        sleep(0.005)
+    return descriptor
+
+
+@contextmanager
+def holding(path: Path, timeout_seconds: float = 0) -> Generator[bool]:
+    descriptor = acquire(path, timeout_seconds)
+    try:
+        yield descriptor is not None
+    finally:
+        if descriptor is not None:
+            os.close(descriptor)
+
+
+def is_held(path: Path) -> bool:
+    if not path.exists():
+        return False
+    with holding(path) as free:
+        return not free
+
+
+def holders(path: Path) -> list[psutil.Process]:
+    """The visible processes that hold the lock. They are found by the lock, so a reused PID cannot mislead."""
+    target = os.path.realpath(path)
+    found: list[psutil.Process] = []
+    for process in psutil.process_iter():
+        with suppress(OSError):
+            if any(_locks(process.pid, name, target) for name in os.listdir(f"/proc/{process.pid}/fd")):
+                found.append(process)
+    return found
+
+
+def _locks(pid: int, descriptor: str, target: str) -> bool:
+    try:
+        if os.readlink(f"/proc/{pid}/fd/{descriptor}") != target:
+            return False
+        return "\nlock:" in Path(f"/proc/{pid}/fdinfo/{descriptor}").read_text()
+    except FileNotFoundError:
+        return False
+
+
+def end_holders(path: Path, timeout_seconds: float) -> bool:
+    """Kill whatever holds the lock, and say whether it is free."""
+    deadline = monotonic() + timeout_seconds
+    while is_held(path):
+        if monotonic() >= deadline:
+            return False
+        for process in holders(path):
+            with suppress(psutil.Error):
+                if process.pid != os.getpid():
+                    process.kill()
+        sleep(0.01)
+    return True

@@ -1,0 +1,69 @@
+"""The experiment that each round or fit runs. Pure."""
+
+from ..ledger.values import MAX_SEED, Experiment
+from ..projections.state import State
+
+RESTART_RATE = 3e-5
+FIT_STEPS = 2000
+
+# At the default fraction a round stops after three passes over the data, however fast the device.
+CARRY_SAMPLES = 20
+STALE_ROUNDS_PER_HALVING = 2
+LOWEST_RATE_SHARE = 1 / 16
+FIRST_SLICE_SHARE = 1 / 4
+SHORTEST_SLICE_SHARE = 1 / 16
+
+
+def next_seed(state: State) -> int:
+    return state.policy.seed + state.pace.next_round
+
+
+def plan_round(state: State) -> Experiment:
+    policy = state.policy
+    restart = Experiment(
+        plan="restart",
+        seed=next_seed(state),
+        fraction=policy.fraction,
+        epochs=1,
+        rate=RESTART_RATE,
+        seconds=policy.slice_seconds,
+    )
+    if policy.plan == "restart":
+        return restart
+    return restart.but(
+        plan="carry", epochs=CARRY_SAMPLES, rate=_carry_rate(state), seconds=_carry_seconds(state)
+    )
+
+
+def _carry_rate(state: State) -> float:
+    """Start at the recipe's rate, and halve it whenever the dev scores stop improving or training diverges."""
+    learning, last = state.learning, state.learning.last_experiment
+    if last is None:
+        return state.recipe.rate
+    stalled = (
+        learning.last_outcome in ("held", "rejected")
+        and learning.stale_rounds > 0
+        and learning.stale_rounds % STALE_ROUNDS_PER_HALVING == 0
+    )
+    if stalled or learning.last_outcome == "diverged":
+        return max(last.rate / 2, state.recipe.rate * LOWEST_RATE_SHARE)
+    return last.rate
+
+
+def _carry_seconds(state: State) -> float:
+    """Short slices first, when gains come fast, and after a preemption, so that some round finishes."""
+    longest, last = state.policy.slice_seconds, state.learning.last_experiment
+    if last is None or last.seconds is None:
+        return longest * FIRST_SLICE_SHARE
+    if state.learning.last_outcome == "preempted":
+        return max(last.seconds / 2, longest * SHORTEST_SLICE_SHARE)
+    return min(last.seconds * 2, longest)
+
+
+def plan_fit(state: State, epochs: int | None, batches: int) -> Experiment:
+    # Half the range away from the rounds' seeds, so the two never meet.
+    seed = (state.policy.seed + 2**62 + state.pace.next_fit) % (MAX_SEED + 1)
+    # Small data needs more passes to make up its steps.
+    usual = state.recipe.fit_epochs
+    epochs = epochs or min(max(usual, FIT_STEPS // batches), 4 * usual)
+    return Experiment(plan="fit", seed=seed, fraction=1, epochs=epochs, rate=state.recipe.rate, seconds=None)

@@ -1,0 +1,71 @@
+"""Whether there is room for another round, and whether a volume can hold a log at all."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from ..ledger.errors import Refusal
+from ..projections.state import State
+from . import disk
+
+GB = 10**9
+# A round writes a candidate, a staged copy, a kept copy and four tables of working state.
+MODEL_COPIES_IN_A_ROUND = 7
+
+_NETWORK_FILE_SYSTEMS = frozenset(
+    "9p afs beegfs ceph cifs fuse.ceph fuse.gcsfuse fuse.glusterfs fuse.juicefs fuse.rclone fuse.s3fs fuse.sshfs "  # noqa: SIM905
+    "gpfs lustre nfs nfs4 panfs smb3 smbfs wekafs".split()
+)
+
+
+@dataclass(frozen=True)
+class Storage:
+    run_bytes: int
+    model_bytes: int
+    free_bytes: dict[Path, int]
+
+
+def measure(root: Path, model: Path) -> Storage:
+    written = (root, model.parent, *(root / name for name in ("rounds", "fits", "weights", "snapshots")))
+    free = {folder: disk.free_bytes(folder) for folder in written if folder.exists()}
+    return Storage(disk.tree_bytes(root), model.stat().st_size if model.exists() else 0, free)
+
+
+def shortage(state: State, storage: Storage) -> tuple[str, str] | None:
+    """The cause and the story of a lack of room."""
+    policy = state.policy
+    needed = max(policy.min_free_gb * GB, MODEL_COPIES_IN_A_ROUND * storage.model_bytes)
+    for folder, free in storage.free_bytes.items():
+        if free < needed:
+            return "free_space", (
+                f"{free / GB:.2f} GB free on the volume of {folder}, and a round needs {needed / GB:.2f} GB "
+                "(min_free_gb); the run goes on once there is room"
+            )
+    if storage.run_bytes > policy.max_run_gb * GB:
+        return "run_cap", (
+            f"the run folder holds {storage.run_bytes / GB:.2f} GB, above max_run_gb = {policy.max_run_gb:g}; "
+            "the run goes on once it is smaller"
+        )
+    return None
+
+
+def refuse_small_cap(keep_rounds: int, max_run_gb: float, model_bytes: int) -> None:
+    # Beside the kept candidates: the first, previous and live weights, and two rounds' files.
+    needed = (keep_rounds + 3 + 2 * MODEL_COPIES_IN_A_ROUND) * model_bytes
+    if needed > max_run_gb * GB:
+        raise Refusal(
+            f"keep_rounds = {keep_rounds} needs about {needed / GB:.2f} GB with this model, above "
+            f"max_run_gb = {max_run_gb:g}; keep fewer rounds or raise the cap"
+        )
+
+
+def refuse_network_volume(folder: Path) -> None:
+    mounts = [mount for mount in psutil.disk_partitions(all=True) if folder.is_relative_to(mount.mountpoint)]
+    # Of mounts at one point, the last is on top.
+    mount = max(reversed(mounts), key=lambda mount: len(mount.mountpoint), default=None)
+    if mount and mount.fstype in _NETWORK_FILE_SYSTEMS:
+        raise Refusal(
+            f"{folder} is on a network file system ({mount.fstype}), where SQLite's write-ahead log and "
+            "file locks are not safe; put the run folder on a local disk"
+        )

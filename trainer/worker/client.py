@@ -1,0 +1,177 @@
+"""The controller's side of a worker: hands over a job, enforces its budgets, and proves it gone."""
+
+import os
+import select
+import signal
+import socket
+import subprocess
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from time import monotonic
+from typing import Self, TypeVar
+
+import psutil
+
+from ...ledger.errors import Refusal
+from .. import locks
+from ..children import socket_pair, spawn
+from . import messages as msg
+
+SERVER_MODULE = f"{__package__}.server"
+WATCH_SECONDS = 0.05
+EXIT_SECONDS = 30
+
+# glibc would hand each step's tensors back to the kernel, and fault them in again for the next.
+_KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
+
+Watch = Callable[[], None]
+"""Called many times a second while a job runs. It raises `Interrupted` to end the job."""
+Expected = TypeVar("Expected", msg.Ready, msg.Scored)
+
+
+def unwatched() -> None:
+    """For jobs that nothing interrupts."""
+
+
+class Interrupted(Exception):
+    def __init__(self, reason: str, detail: str) -> None:
+        super().__init__(detail)
+        self.reason, self.detail = reason, detail
+
+
+class Worker:
+    """A server that keeps torch and the data loaded, and forks a process for each job.
+
+    Every process of a job holds `lock`, so a free lock proves that none is left.
+    """
+
+    def __init__(self, lock: Path) -> None:
+        self._lock = lock
+        self._server: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+        self._job_process: psutil.Process | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._end_server()
+
+    def expect(self, kind: type[Expected], job: msg.Job, watch: Watch) -> Expected:
+        result = self.run(job, watch)
+        if not isinstance(result, kind):
+            raise Refusal(
+                result.detail if isinstance(result, msg.Failure) else f"the worker answered {result.kind}"
+            )
+        return result
+
+    def run(
+        self, job: msg.Job, watch: Watch, on_progress: Callable[[msg.Progress], None] = lambda progress: None
+    ) -> msg.Result:
+        """However this ends, the job's processes are gone by then."""
+        with self._submit(job) as channel:
+            try:
+                return self._follow(job, channel, watch, on_progress)
+            except BaseException:
+                self._kill(channel)
+                raise
+            finally:
+                self._job_process = None
+                self._require_gone()
+
+    def _require_gone(self) -> None:
+        if not locks.end_holders(self._lock, EXIT_SECONDS):
+            raise Refusal(f"a worker still holds {self._lock} and cannot be ended; waiting for it to exit")
+
+    def _submit(self, job: msg.Job) -> socket.socket:
+        self._require_gone()
+        if self._server is None or self._server[0].poll() is not None:
+            self._end_server()
+            self._server = spawn(SERVER_MODULE, _KEEP_MEMORY)
+        lock = locks.acquire(self._lock, EXIT_SECONDS)
+        if lock is None:
+            raise Refusal(f"another process holds {self._lock}")
+        ours, theirs = socket_pair()
+        # The lock travels with the job, so there is no moment when a job exists without it.
+        with theirs, open(lock), suppress(ConnectionError):
+            socket.send_fds(self._server[1], [msg.pack(job)], [theirs.fileno(), lock])
+        return ours
+
+    def _follow(
+        self, job: msg.Job, channel: socket.socket, watch: Watch, on_progress: Callable[[msg.Progress], None]
+    ) -> msg.Result:
+        result: msg.Result | None = None
+        stage: msg.Stage = "loading"
+        deadline = monotonic() + job.budgets.loading
+        while True:
+            watch()
+            if not select.select([channel], [], [], WATCH_SECONDS)[0]:
+                if monotonic() < deadline:
+                    continue
+                self._kill(channel)
+                return _overran(stage, job.budgets)
+            data = channel.recv(msg.MAX_MESSAGE_BYTES)
+            match reply := msg.unpack(data) if data else None:
+                case msg.Forked():
+                    with suppress(psutil.NoSuchProcess):
+                        self._job_process = psutil.Process(reply.pid)
+                case msg.Progress():
+                    stage, deadline = reply.stage, monotonic() + job.budgets.seconds(reply.stage)
+                    on_progress(reply)
+                case msg.Exited() | None:
+                    watch()  # a signal meant for the whole service may have reached the worker first
+                    return result or _died(reply, stage, job.budgets)
+                case msg.Prepare() | msg.Score() | msg.Train():
+                    raise Refusal("the worker sent a job")
+                case _:
+                    result = reply
+
+    def _kill(self, channel: socket.socket) -> None:
+        if self._job_process is None:
+            self._end_server()
+            return
+        with suppress(ProcessLookupError):
+            if self._job_process.is_running():  # false if the PID has been reused
+                os.killpg(self._job_process.pid, signal.SIGKILL)
+        # The server closes the channel once it has reaped the process, and with it the device's memory.
+        channel.settimeout(EXIT_SECONDS)
+        with suppress(OSError):
+            while channel.recv(msg.MAX_MESSAGE_BYTES):
+                pass
+
+    def _end_server(self) -> None:
+        if self._server:
+            (process, control), self._server = self._server, None
+            control.close()
+            process.kill()
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(EXIT_SECONDS)
+
+    def pids(self) -> set[int]:
+        """Elver's own processes, which are no foreign load."""
+        found = {self._server[0].pid} if self._server else set[int]()
+        if self._job_process:
+            found.add(self._job_process.pid)
+        return found
+
+
+def _overran(stage: msg.Stage, budgets: msg.Budgets) -> msg.Failure:
+    setting = {"training": "step_seconds", "scoring": "score_seconds"}.get(stage, "load_seconds")
+    detail = f"the worker was killed for overrunning {setting} = {budgets.seconds(stage):g} while {stage}"
+    return msg.Failure(reason="overran", detail=detail)
+
+
+def _died(exited: msg.Exited | None, stage: msg.Stage, budgets: msg.Budgets) -> msg.Failure:
+    if exited is None:
+        return msg.Failure(reason="crashed", detail=f"the worker's server died while {stage}")
+    if exited.status == -signal.SIGALRM:
+        return _overran(stage, budgets)
+    if exited.status == -signal.SIGKILL:
+        detail = (
+            f"the worker was killed by SIGKILL while {stage}, most likely for lack of memory; see `dmesg`"
+        )
+        return msg.Failure(reason="out_of_memory", detail=detail)
+    how = f"signal {-exited.status}" if exited.status < 0 else f"status {exited.status}"
+    return msg.Failure(
+        reason="crashed", detail=f"the worker exited with {how} while {stage}, without a result"
+    )

@@ -1,0 +1,59 @@
+"""Scores weights on the pinned sets, and remembers the counts so that a parent is scored only once."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import safetensors.numpy
+from safetensors import SafetensorError
+
+from ...ledger.values import Weights
+from ...recipes.recipe import Counts
+from ...recipes.scoring import count_examples, score
+from .. import disk
+from .data import Model, load_model, scored_corpora
+from .messages import Dataset, Progress, Score, Scored, Source
+
+
+class Scorer:
+    """Counts are keyed by the hashes of the weights and the data, so none can go stale."""
+
+    def __init__(self, dataset: Dataset, device: str, cache: Path) -> None:
+        self._dataset, self._device, self._cache = dataset.but(train=()), device, cache
+        self._used: dict[str, Counts] = {}
+        self._stored: dict[str, Counts] = {}
+        with suppress(OSError, SafetensorError):
+            self._stored = safetensors.numpy.load(cache.read_bytes())
+
+    def counts(self, model: Model, source: Source) -> Counts:
+        key = f"{model.sha256}/{source.sha256}"
+        if key not in self._stored:
+            corpus = scored_corpora(self._dataset, model.spec)[source]
+            self._stored[key] = count_examples(model.spec.bind(model.weights, self._device), corpus)
+        self._used[key] = self._stored[key]
+        return self._used[key]
+
+    def dev_scores(self, model: Model) -> tuple[float, ...]:
+        return tuple(
+            score(self.counts(model, source), model.spec.recipe.scale) for source in self._dataset.dev
+        )
+
+    def heldout_score(self, model: Model) -> float | None:
+        source = self._dataset.heldout
+        return score(self.counts(model, source), model.spec.recipe.scale) if source else None
+
+    def weights(self, model: Model) -> Weights:
+        return Weights(sha256=model.sha256, scores=self.dev_scores(model), heldout=self.heldout_score(model))
+
+    def remember(self) -> None:
+        """Keep what this job used, which is all that the next can need."""
+        disk.put(self._cache, safetensors.numpy.save(self._used))
+
+
+def score_job(job: Score, report: Callable[[Progress], None]) -> Scored:
+    model = load_model(job.weights)
+    report(Progress(stage="scoring"))
+    scorer = Scorer(job.dataset, "cpu", job.cache)
+    weights = scorer.weights(model)
+    scorer.remember()
+    return Scored(weights=weights)

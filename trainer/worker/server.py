@@ -1,0 +1,105 @@
+"""The fork server. It keeps torch and the encoded data loaded, and never touches a device itself."""
+
+import gc
+import os
+import signal
+import socket
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NoReturn
+
+import torch
+
+from ...recipes.errors import Diverged, RecipeError
+from ..disk import NO_ROOM
+from . import messages as msg
+from .data import prepare
+from .scores import score_job
+from .train import JobFailed, train_job
+
+# The controller's own deadline should come first, since it can say more.
+OWN_DEADLINE_GRACE_SECONDS = 5
+
+
+def serve() -> None:
+    control = socket.socket(fileno=sys.stdin.fileno())
+    # A thread pool does not survive a fork, so only the forked process may start one.
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    while True:
+        data, descriptors, _, _ = socket.recv_fds(control, msg.MAX_MESSAGE_BYTES, 2)
+        if not data:
+            return
+        job = msg.unpack(data)
+        assert isinstance(job, msg.Job)
+        with socket.socket(fileno=descriptors[0]) as channel, open(descriptors[1]), suppress(ConnectionError):
+            _handle(job, channel, threads)
+
+
+def _handle(job: msg.Job, channel: socket.socket, threads: int) -> None:
+    if not isinstance(job, msg.Score):
+        ready = _outcome(lambda: prepare(job.dataset, job.weights))
+        gc.freeze()  # or each fork would copy the pages that the collector touches
+        if isinstance(job, msg.Prepare) or isinstance(ready, msg.Failure):
+            channel.send(msg.pack(ready))
+            return
+    pid = os.fork()
+    if pid == 0:
+        _work(job, channel, threads)
+    os.setpgid(pid, pid)
+    with suppress(ConnectionError):
+        channel.send(msg.pack(msg.Forked(pid=pid)))
+    # Until it is reaped, the process's number cannot be reused, so its group is safe to kill.
+    os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
+    os.killpg(pid, signal.SIGKILL)
+    channel.send(msg.pack(msg.Exited(status=os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))))
+
+
+def _work(job: msg.Score | msg.Train, channel: socket.socket, threads: int) -> NoReturn:
+    def report(progress: msg.Progress) -> None:
+        signal.setitimer(signal.ITIMER_REAL, job.budgets.seconds(progress.stage) + OWN_DEADLINE_GRACE_SECONDS)
+        channel.send(msg.pack(progress))
+
+    def end_with_controller() -> None:
+        with suppress(OSError):
+            channel.recv(1)
+        os.killpg(0, signal.SIGKILL)
+
+    try:
+        os.setpgid(0, 0)
+        threading.Thread(target=end_with_controller, daemon=True).start()
+        report(msg.Progress(stage="loading"))
+        torch.set_flush_denormal(True)
+        torch.set_num_threads(threads)
+        result = _outcome(
+            lambda: score_job(job, report) if isinstance(job, msg.Score) else train_job(job, report)
+        )
+        channel.send(msg.pack(result))
+        os._exit(0)
+    finally:
+        os._exit(1)
+
+
+def _outcome(job: Callable[[], msg.Result]) -> msg.Result:
+    try:
+        return job()
+    except JobFailed as failed:
+        return failed.failure
+    except Diverged as error:
+        return msg.Failure(reason="diverged", detail=str(error))
+    except RecipeError as error:
+        return msg.Failure(reason="bad_input", detail=str(error)[:2000])
+    except (MemoryError, torch.OutOfMemoryError) as error:
+        return msg.Failure(reason="out_of_memory", detail=f"out of memory: {error}"[:2000])
+    except OSError as error:
+        return msg.Failure(reason="disk_full" if error.errno in NO_ROOM else "crashed", detail=str(error))
+    except Exception as error:
+        traceback.print_exc()
+        return msg.Failure(reason="crashed", detail=f"{type(error).__name__}: {error}"[:2000])
+
+
+if __name__ == "__main__":
+    serve()
