@@ -8,7 +8,7 @@ import typer
 
 from ..ledger.errors import Refusal
 from ..recipes.errors import RecipeError
-from . import operate, read, recover, train, use
+from . import operate, read, recover, share, train, use
 from .output import complain
 
 app = typer.Typer(
@@ -19,7 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for group in (train, operate, read, use, recover):
+for group in (train, operate, share, read, use, recover):
     app.add_typer(group.app)
 
 
@@ -34,6 +34,11 @@ def main() -> None:
         complain(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except sqlite3.Error as error:
         complain(
-            f"the run's ledger.db cannot be used: {error}. Free some space if the disk is full; restore a backup if the file is damaged"
+            f"the run's ledger.db cannot be used: {error}. "
+            "Free some space if the disk is full; restore a backup if the file is damaged"
         )
     sys.exit(1)
+
+
+if __name__ == "__main__":
+    main()

@@ -11,13 +11,23 @@ app = typer.Typer()
 
 
 @app.command()
-def pause(folder: RunFolder, note: Note = "") -> None:
-    """Start no more rounds until `resume`."""
-    from ..trainer.commands.markers import set_marker
+def pause(
+    folder: RunFolder,
+    duration: Annotated[
+        str | None, typer.Option("--for", metavar="TIME", help="Go on by itself after, say, 2h.")
+    ] = None,
+    note: Note = "",
+) -> None:
+    """End the current round, and start no more until `resume`."""
+    from ..projections.status import clock_time
+    from ..trainer.commands.markers import pause_for, set_marker
 
     with open_run(folder) as run:
-        set_marker(run, "PAUSE", note)
-    say(f"Paused. `elver resume {folder}` goes on.")
+        if duration is None:
+            set_marker(run, "PAUSE", note)
+            say(f"Paused. `elver resume {folder}` goes on.")
+        else:
+            say(f"Paused until {clock_time(pause_for(run, duration, note))}.")
 
 
 @app.command()

@@ -34,7 +34,7 @@ def rounds(folder: RunFolder, as_json: AsJson = False) -> None:
 def events(
     folder: RunFolder,
     after: Annotated[
-        int, typer.Option(min=0, max=2**62, metavar="SEQ", help="Only events after this one.")
+        int, typer.Option(ge=0, le=2**62, metavar="SEQ", help="Only events after this one.")
     ] = 0,
     as_json: AsJson = False,
 ) -> None:

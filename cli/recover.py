@@ -123,11 +123,7 @@ def resolve(
         if decision:
             resolve(run, index, decision, note)
         if not as_json:
-            say(
-                f"Recorded {decision!r}. The run is {run.status().state}: {run.status().detail}"
-                if decision
-                else "Nothing was recorded."
-            )
+            say(f"Recorded {decision!r}." if decision else "Nothing was recorded.")
 
 
 @app.command()
@@ -144,9 +140,8 @@ def rollback(
     with open_run(folder) as run, Worker(run.worker_lock) as worker:
         floor = run.state().floor
         state = rollback(run, worker, to)
-    say(
-        f"Rolled back to {state.installed.sha256[:12]}, dev {state.recipe.metric.name} {figure(state.installed.scores[0])}."
-    )
+    score = f"dev {state.recipe.metric.name} {figure(state.installed.scores[0])}"
+    say(f"Rolled back to {state.installed.sha256[:12]}, {score}.")
     if state.floor != floor:
         say(f"The floor followed, from {figure(floor)} to {figure(state.floor)}.")
     say(f"The run is paused; `elver resume {folder}` goes on.")

@@ -56,7 +56,7 @@ def init(
         Path | None, typer.Option(help="Weights to start from; the file is only read.")
     ] = None,
     floor: Annotated[float | None, typer.Option(help="A fixed floor, instead of one that rises.")] = None,
-    device: Annotated[str, typer.Option(help="auto, cpu, or a GPU's index or UUID.")] = "auto",
+    device: Annotated[str, typer.Option(help="auto, cpu, or GPUs by index or UUID, as in 0,1.")] = "auto",
     settings: Annotated[
         list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A config setting.")
     ] = None,
@@ -89,10 +89,12 @@ def _describe(folder: Path, created: "Created") -> None:
     too_long = f" and {created.too_long:,} that are too long" if created.too_long else ""
     say(f"Created {folder}, to train on {created.device}.")
     say(
-        f"{created.examples:,} training examples; left out {created.left_out:,} that occur in a scored set{too_long}."
+        f"{created.examples:,} training examples; "
+        f"left out {created.left_out:,} that occur in a scored set{too_long}."
     )
     say(
-        f"The {'given' if created.from_existing_weights else 'untrained'} model scores dev {state.recipe.metric.name} "
+        f"The {'given' if created.from_existing_weights else 'untrained'} model "
+        f"scores dev {state.recipe.metric.name} "
         f"{figure(state.installed.scores[0])}. The floor is {figure(state.floor)}"
         f"{', and rises with the score' if state.policy.floor_rises else ''}."
     )
@@ -102,14 +104,14 @@ def _describe(folder: Path, created: "Created") -> None:
 def _on_stop_signals(action: Callable[[], None]) -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
-            signal.signal(number, lambda *_: action())
+            signal.signal(number, lambda number, frame: action())
 
 
 @app.command()
 def fit(
     folder: RunFolder,
     epochs: Annotated[
-        int | None, typer.Option(min=1, help="Passes over the data; by default the recipe's.")
+        int | None, typer.Option(ge=1, help="Passes over the data; by default the recipe's.")
     ] = None,
 ) -> None:
     """Train in the foreground, and install the result if it passes the gates."""
@@ -136,7 +138,8 @@ def fit(
         raise Refusal(f"fit {ending.kind}: {getattr(ending, 'detail', '')}; the weights are unchanged")
     trial, heldout = ending.trial, ending.weights.heldout
     say(
-        f"Installed {ending.weights.sha256[:12]}: dev {metric} {figure(trial.before[0])} -> {figure(trial.after[0])}"
+        f"Installed {ending.weights.sha256[:12]}: dev {metric} "
+        f"{figure(trial.before[0])} -> {figure(trial.after[0])}"
         + ("" if heldout is None else f", held-out {figure(heldout)}")
         + f", after {trial.effort.steps:,} steps in {ending.wall_seconds:.0f} s."
     )
@@ -146,7 +149,7 @@ def fit(
 def run_controller(
     folder: RunFolder,
     once: Annotated[bool, typer.Option("--once", help="Take one step and exit.")] = False,
-    rounds: Annotated[int | None, typer.Option(min=1, help="Exit after this many rounds.")] = None,
+    rounds: Annotated[int | None, typer.Option(ge=1, help="Exit after this many rounds.")] = None,
 ) -> None:
     """Run the controller: train whenever the device is idle."""
     if once and rounds:
@@ -158,8 +161,9 @@ def run_controller(
 def _serve(run: "Run", once: bool, rounds: int | None) -> None:
     from contextlib import suppress
 
-    from ..trainer.commands.serve import controller_for
-    from .views import clock_time, round_line
+    from ..projections.status import clock_time
+    from ..trainer.commands.serve import controller_for, serve
+    from .views import round_line
 
     def log(line: str) -> None:
         # A closed terminal or a full log file is no reason to stop training.
@@ -169,7 +173,7 @@ def _serve(run: "Run", once: bool, rounds: int | None) -> None:
     metric = run.state().recipe.metric.name
     with controller_for(run, lambda summary: log(round_line(summary, metric)), log) as controller:
         _on_stop_signals(controller.request_stop)
-        controller.serve(once=once, rounds=rounds)
+        serve(controller, once=once, rounds=rounds)
 
 
 @app.command()

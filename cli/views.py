@@ -2,17 +2,12 @@
 
 import re
 from collections.abc import Sequence
-from datetime import datetime
 from typing import cast
 
 from ..ledger.records import Record
 from ..projections.rounds import Summary
-from ..projections.status import Status
+from ..projections.status import Status, clock_time
 from .output import figure, print_table
-
-
-def clock_time(unix: float) -> str:
-    return datetime.fromtimestamp(unix).isoformat(" ", "seconds")
 
 
 def round_line(summary: Summary, metric: str) -> str:
@@ -65,7 +60,7 @@ def print_status(status: Status) -> None:
             ("installed", f"{status.installed_sha256[:12]}, {scores}"),
             ("floor", figure(status.floor)),
             ("rounds", f"next is {status.next_round}; reject streak {status.reject_streak}"),
-            ("plan", f"{status.plan} on {status.device}"),
+            ("plan", f"{status.plan} on {', '.join(status.devices)}"),
             ("config", status.config_sha256[:12]),
         ]
     )
@@ -73,16 +68,16 @@ def print_status(status: Status) -> None:
 
 def event_line(record: Record) -> str:
     fields = record.event.model_dump(exclude={"kind", "policy"}, exclude_none=True)
-    return f"{record.seq:>5}  {clock_time(record.at)}  {record.event.kind}  {_brief(fields)}".rstrip()
+    return f"{record.seq:>5}  {clock_time(record.at)}  {record.event.kind}  {_brief(fields)[1:-1]}".rstrip()
 
 
 def _brief(value: object) -> str:
     match value:
         case dict():
-            parts = cast(dict[str, object], value).items()
-            return " ".join(
-                f"{key}={{{_brief(part)}}}" if isinstance(part, dict) else f"{key}={_brief(part)}"
-                for key, part in parts
+            return (
+                "{"
+                + " ".join(f"{key}={_brief(part)}" for key, part in cast(dict[str, object], value).items())
+                + "}"
             )
         case tuple() | list():
             return f"[{', '.join(map(_brief, cast(Sequence[object], value)))}]"

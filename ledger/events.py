@@ -11,7 +11,9 @@ from .policy import Policy
 from .values import Digest, Experiment, Pins, Reading, RecipeFacts, Trial, Value, Weights, WorkingState
 
 Choice = Literal["abandon", "finish", "installed"]
-Condition = Literal["idle", "busy", "unknown", "storage", "blocked", "marker"]
+Condition = Literal["idle", "busy", "unknown", "storage", "blocked", "marker", "hours"]
+StopReason = Literal["done", "error", "marker", "signal"]
+PreemptionReason = Literal["busy", "hours", "pause", "signal", "stop", "unknown", "wanted"]
 FailureReason = Literal[
     "bad_candidate",
     "bad_input",
@@ -63,7 +65,7 @@ class ControllerStopped(Value):
     """A controller ended in good order."""
 
     kind: Literal["controller_stopped"] = "controller_stopped"
-    reason: Literal["done", "marker", "signal"]
+    reason: StopReason
 
 
 class ClockJumped(Value):
@@ -109,6 +111,7 @@ class FitReserved(Value):
     proposed_parent_sha256: Digest
     config_sha256: Digest
     experiment: Experiment
+    device: str
     user: str
 
 
@@ -210,7 +213,7 @@ class Preempted(Ending):
     """The worker was ended to give the device back."""
 
     kind: Literal["preempted"] = "preempted"
-    reason: str
+    reason: PreemptionReason
     detail: str
 
 
@@ -300,6 +303,15 @@ class MarkerSet(Value):
     note: str
 
 
+class PausedUntil(Value):
+    """An operator paused the run for a time."""
+
+    kind: Literal["paused_until"] = "paused_until"
+    until: float
+    user: str
+    note: str
+
+
 class Resumed(Value):
     """A pause was lifted: by an operator, or by the controller when `user` is null."""
 
@@ -333,6 +345,7 @@ Event = Annotated[
     | PruneIntended
     | Pruned
     | MarkerSet
+    | PausedUntil
     | Resumed,
     Field(discriminator="kind"),
 ]

@@ -4,6 +4,7 @@ import os
 import sqlite3
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 
 from filelock import lock_descriptor
@@ -32,7 +33,7 @@ class Log:
             timeout=30,
         )
         # Damaged text must reach the hash check, which can name the event.
-        self.connection.text_factory = lambda stored: stored.decode(errors="replace")
+        self.connection.text_factory = partial(bytes.decode, errors="replace")
         try:
             self._prepare(create)
         except BaseException:
@@ -95,7 +96,7 @@ class Log:
 
     @contextmanager
     def writing(self) -> Generator[None]:
-        """One durable transaction. Writers take turns, which also avoids a WAL fault in SQLite before 3.51.3."""
+        """One durable transaction. Writers take turns, which avoids a WAL fault in SQLite before 3.51.3."""
         with self._writer_lock() as descriptor:
             with self._transaction("BEGIN IMMEDIATE"):
                 self._check_reaches(self._recorded_head())

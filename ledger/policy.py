@@ -4,17 +4,19 @@ from typing import Annotated, Any, Literal, Self, cast
 
 from pydantic import ConfigDict, Field, StringConstraints, model_validator
 
+from .names import CPU, DEFAULT_LEASE_DIR, DEVICE_PATTERN
 from .values import Seed, Value
 
-CPU = "cpu"
 DEFAULT_MODEL = "model/model.safetensors"
-DEFAULT_LEASE_DIR = "/var/tmp/elver"
 YEAR_SECONDS = 365 * 86_400
 
 PathText = Annotated[str, StringConstraints(min_length=1, pattern=r"^[^\x00]*$")]
 Paths = Annotated[list[PathText], Field(min_length=1)]
 Seconds = Annotated[float, Field(gt=0, le=YEAR_SECONDS)]
-Device = Annotated[str, StringConstraints(pattern=r"^(cpu|GPU-[0-9A-Za-z-]+)$")]
+Device = Annotated[str, StringConstraints(pattern=DEVICE_PATTERN)]
+Hours = Annotated[
+    str, StringConstraints(pattern=r"^([01][0-9]|2[0-3]):[0-5][0-9]-(([01][0-9]|2[0-3]):[0-5][0-9]|24:00)$")
+]
 
 
 class Policy(Value):
@@ -25,7 +27,9 @@ class Policy(Value):
     dev: Paths = Field(description="Dev sets, pinned by hash. The floor applies to the first.")
     heldout: PathText | None = Field(None, description="A set that is scored but that no decision reads.")
     model: PathText = Field(DEFAULT_MODEL, description="Where the installed weights live.")
-    device: Device = Field(description='"cpu", or a GPU\'s UUID.')
+    device: Device | Annotated[list[Device], Field(min_length=1)] = Field(
+        description='"cpu", a GPU\'s UUID, or a list of UUIDs.'
+    )
 
     floor: float = Field(description="Nothing that scores worse on the first dev set is installed.")
     floor_rises: bool = Field(
@@ -55,6 +59,20 @@ class Policy(Value):
     max_utilization: float = Field(
         ge=0, le=100, description="Highest load, in percent, that counts as idle; 100 turns the check off."
     )
+    idle_seconds: float = Field(ge=0, le=86_400, description="How long a device must be idle before a round.")
+    unexplained_memory_mb: int = Field(
+        256, ge=0, description="GPU memory that no visible process accounts for, above which a GPU is in use."
+    )
+    ignore_processes: list[str] = Field(
+        [], description="Names of resident programs that do not count as use."
+    )
+    hours: list[Hours] = Field(
+        [], description='Local times for rounds, as in ["22:00-07:00"]; empty means always.'
+    )
+    gpu_memory_gb: float | None = Field(
+        None, gt=0, description="The most GPU memory that torch may take in a round."
+    )
+    low_priority: bool = Field(True, description="Give rounds a low CPU and I/O priority.")
 
     min_free_gb: float = Field(10, ge=0, description="No round starts with less free on any volume written.")
     max_run_gb: float = Field(50, gt=0, description="No round starts while the run folder is larger.")
@@ -69,11 +87,18 @@ class Policy(Value):
         if not isinstance(settings, dict):
             return settings
         given = cast(dict[str, Any], settings)
-        # A CPU is never as quiet as an unused GPU.
-        return {"max_utilization": 30 if given.get("device") == CPU else 5} | given
+        # A CPU is never as quiet as an unused GPU, and taking it for a moment breaks nobody's job.
+        on_cpu = given.get("device") in (CPU, [CPU])
+        return {"max_utilization": 30 if on_cpu else 5, "idle_seconds": 1 if on_cpu else 10} | given
+
+    @property
+    def devices(self) -> list[str]:
+        return [self.device] if isinstance(self.device, str) else self.device
 
     @model_validator(mode="after")
-    def _check_restart_slice(self) -> Self:
+    def _check_combinations(self) -> Self:
         if self.plan == "restart" and not 10 <= self.slice_seconds <= 20:
             raise ValueError('slice_seconds must be from 10 to 20 under plan "restart"')
+        if len(set(self.devices)) < len(self.devices) or (CPU in self.devices and len(self.devices) > 1):
+            raise ValueError("device must be the CPU alone, or GPUs that each stand once")
         return self

@@ -62,6 +62,7 @@ class Reading(Value):
     detail: str = ""
     utilization: float | None = None
     used_bytes: int | None = None
+    idle_seconds: float = 0
 
 
 class Experiment(Value):

@@ -60,6 +60,7 @@ ANY_TIME = frozenset(
         "observed",
         "observed_again",
         "marker_set",
+        "paused_until",
         "resumed",
         "weights_pinned",
         "folder_released",

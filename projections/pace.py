@@ -20,9 +20,14 @@ def evolve_pace(state: State, at: float, event: ev.Event) -> Pace:
         case ev.Ending() if event.round is not None:
             return _after_round(state, at, event)
         case ev.Resumed():
-            return pace.but(pause=None, abandoned_streak=0, diverged_streak=0)
+            # The controller lifts only what has run out; an operator may just have set another.
+            still = pace.paused_until if event.user is None and (pace.paused_until or 0) > at else None
+            return pace.but(pause=None, paused_until=still, abandoned_streak=0, diverged_streak=0)
+        case ev.PausedUntil():
+            return pace.but(paused_until=event.until)
         case ev.ClockJumped():
-            return pace.but(cooldown_until=pace.cooldown_until + event.seconds)
+            paused_until = pace.paused_until and pace.paused_until + event.seconds
+            return pace.but(cooldown_until=pace.cooldown_until + event.seconds, paused_until=paused_until)
         case ev.DataChanged() | ev.Reconfigured() | ev.WeightsAdopted() | ev.Installed():
             # News ends a back-off, but not the ordinary rest.
             return pace.but(cooldown_until=min(pace.cooldown_until, at + _rest_seconds(state, pace)))
@@ -35,7 +40,11 @@ def _after_round(state: State, at: float, ending: ev.Ending) -> Pace:
     diverged = isinstance(ending, ev.Failed) and ending.reason == "diverged"
     completed = isinstance(ending, ev.Installed | ev.Held | ev.Rejected)
     lost = isinstance(ending, ev.Abandoned) and ending.reason == "controller_lost"
+    preempted = isinstance(ending, ev.Preempted)
+    displaced = isinstance(ending, ev.Preempted) and ending.reason in ("busy", "unknown")
     pace = pace.but(
+        displaced_streak=0 if completed else pace.displaced_streak + displaced,
+        last_preempted_round=ending.round if preempted else pace.last_preempted_round,
         next_round=pace.next_round + 1,
         reject_streak=_reject_streak(pace.reject_streak, ending),
         abandoned_streak=pace.abandoned_streak + 1 if lost else 0,

@@ -4,7 +4,15 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from ..ledger.events import Choice, InstallIntended, Observed, Reservation, RoundReserved, WorkerStarted
+from ..ledger.events import (
+    Choice,
+    InstallIntended,
+    Observed,
+    Reservation,
+    RoundReserved,
+    StopReason,
+    WorkerStarted,
+)
 from ..ledger.policy import Policy
 from ..ledger.values import Experiment, Pins, RecipeFacts, Scores, Value, Weights, WorkingState
 
@@ -46,7 +54,10 @@ class Pace(Value):
     reject_streak: int = 0
     abandoned_streak: int = 0
     diverged_streak: int = 0
+    displaced_streak: int = 0
+    last_preempted_round: int | None = None
     cooldown_until: float = 0
+    paused_until: float | None = None
     pause: Pause | None = None
 
 
@@ -93,7 +104,7 @@ class State(Value):
     learning: Learning = Field(default_factory=Learning)
     holdings: Holdings = Field(default_factory=Holdings)
     observation: Observed | None = None
-    controller: Literal["never", "started", "done", "marker", "signal"] = "never"
+    controller: Literal["never", "started"] | StopReason = "never"
 
     @property
     def on_plateau(self) -> bool:

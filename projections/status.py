@@ -29,7 +29,7 @@ class Status(Value):
     floor: float
     below_floor: bool
     plan: str
-    device: str
+    devices: list[str]
     seq: int
 
 
@@ -59,7 +59,7 @@ def status_of(
         floor=state.floor,
         below_floor=state.below_floor,
         plan=state.policy.plan,
-        device=state.policy.device,
+        devices=state.policy.devices,
         seq=state.seq,
     )
 
@@ -76,8 +76,12 @@ def operator_needed(state: State) -> str | None:
     return None
 
 
+def clock_time(unix: float) -> str:
+    return datetime.fromtimestamp(unix).isoformat(" ", "seconds")
+
+
 def cooldown_detail(state: State) -> str:
-    until = datetime.fromtimestamp(state.pace.cooldown_until).isoformat(" ", "seconds")
+    until = clock_time(state.pace.cooldown_until)
     if state.on_plateau:
         return (
             f"plateau: {state.learning.stale_rounds} rounds without progress; resting until {until}, "
@@ -97,11 +101,13 @@ def _activity(state: State, markers: Mapping[str, str]) -> tuple[StateName, str]
         return "stopped", f"{markers['STOP']} asks to stop"
     if "PAUSE" in markers:
         return "paused", f"{markers['PAUSE']} asks to pause"
+    if state.pace.paused_until:
+        return "paused", f"paused until {clock_time(state.pace.paused_until)}"
     if state.pace.pause:
         return "paused", f"{state.pace.pause.detail}; the run goes on once there is room"
-    if state.controller in ("never", "marker", "signal"):
+    if state.controller in ("never", "error", "marker", "signal"):
         return "stopped", "no controller is running; `elver run RUN` starts one"
-    if (seen := state.observation) and seen.condition in ("storage", "blocked"):
+    if (seen := state.observation) and seen.condition in ("storage", "blocked", "hours"):
         return "paused", seen.detail
     if seen and seen.condition in ("idle", "busy", "unknown"):
         return "waiting_for_gpu", seen.detail

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any, cast
 
 import safetensors.torch
 import torch
@@ -32,7 +33,7 @@ def unpack_weights(data: bytes) -> tuple[Spec, Table]:
 def read_spec(path: Path) -> Spec:
     """Without loading the weights."""
     try:
-        with safe_open(path, "pt") as file:
+        with cast(Any, safe_open(path, "pt")) as file:
             return _spec_in(file.metadata())
     except (OSError, SafetensorError, BadWeights) as error:
         raise BadWeights(f"{path}: {error}") from None

@@ -10,9 +10,10 @@ from ..ledger.values import Weights
 from ..projections.retention import attempt_folder, state_file
 from ..projections.state import State
 from . import disk, folders, inputs, vault
-from .devices.lease import lease_path
+from .devices.lease import held_by_caller, lease_path
 from .gates import Hold, Reject, gates_of, judge, made_progress
 from .install import ParentChanged, ending_fields, install
+from .plans import checkpoint_seconds
 from .run import Run
 from .worker import messages as msg
 from .worker.client import Interrupted, Watch, Worker, unwatched
@@ -93,6 +94,7 @@ def run_attempt(
     worker: Worker,
     watch: Watch,
     on_progress: Callable[[msg.Progress], None] = lambda progress: None,
+    on_failure: Watch = unwatched,
 ) -> State:
     """Needs the run's turn. If this raises, the attempt stays open and is settled like any other."""
     state = run.append(reservation, prepared.started)
@@ -101,6 +103,9 @@ def run_attempt(
         folders.claim(state, folder)
         result = worker.run(_job(run, state, reservation, prepared.dataset), watch, on_progress)
         match result:
+            case msg.Trained() if result.trial.device != _device_of(reservation):
+                detail = f"training ran on {result.trial.device}, not on {_device_of(reservation)}"
+                return _fail(run, "wrong_device", detail)
             case msg.Trained():
                 return _conclude(run, state, result, folder / folders.CANDIDATE_FILE)
             case msg.LeaseTaken():
@@ -109,6 +114,8 @@ def run_attempt(
                     ev.Deferred(**ending_fields(run, state), reason="lease_lost", detail=detail)
                 )
             case msg.Failure():
+                if result.reason in ("out_of_memory", "crashed", "wrong_device"):
+                    on_failure()
                 return _fail(run, result.reason, result.detail)
             case _:
                 return _fail(run, "crashed", f"the worker answered {result.kind}")
@@ -136,11 +143,16 @@ def _fail(run: Run, reason: ev.FailureReason, detail: str) -> State:
     return run.append(ev.Failed(**ending_fields(run, run.state()), reason=reason, detail=detail))
 
 
+def _device_of(reservation: ev.RoundReserved | ev.FitReserved) -> str:
+    return reservation.reading.device if isinstance(reservation, ev.RoundReserved) else reservation.device
+
+
 def _job(
     run: Run, state: State, reservation: ev.RoundReserved | ev.FitReserved, dataset: msg.Dataset
 ) -> msg.Train:
     policy, working = state.policy, state.learning.working
-    resume = None
+    device, is_round = _device_of(reservation), isinstance(reservation, ev.RoundReserved)
+    lease, resume = lease_path(run.lease_dir(state), device), None
     if working and reservation.experiment.plan == "carry":
         resume = inputs.source(run.root / state_file(working.round), working.sha256)
     return msg.Train(
@@ -153,16 +165,19 @@ def _job(
         cache=run.score_cache,
         experiment=reservation.experiment,
         gates=gates_of(state),
-        device=policy.device,
-        lease=lease_path(run.lease_dir(state), policy.device),
+        device=device,
+        lease=None if not is_round and held_by_caller(lease) else lease,
+        checkpoint_seconds=checkpoint_seconds(state),
+        gpu_memory_gb=policy.gpu_memory_gb if is_round else None,
+        low_priority=policy.low_priority and is_round,
         budgets=msg.Budgets.of(policy),
     )
 
 
 def _conclude(run: Run, state: State, result: msg.Trained, candidate: Path) -> State:
     trial = result.trial
-    if trial.device != state.policy.device:
-        return _fail(run, "wrong_device", f"training ran on {trial.device}, not on {state.policy.device}")
+    disk.sync(candidate)
+    disk.sync(candidate.parent)
     parent = trial.actual_parent_sha256
     if parent != state.installed.sha256 and parent == disk.sha256_if_present(run.model_path(state)):
         state = vault.adopt(run, state, Weights(sha256=parent, scores=trial.before))

@@ -21,7 +21,7 @@ def spawn(
         process = subprocess.Popen(
             # -P: the user's folder may hold modules with the names of ours or of torch's.
             [sys.executable, "-P", "-m", module],
-            stdin=theirs,
+            stdin=theirs.fileno(),
             stdout=subprocess.DEVNULL,
             env={**(environment or {}), **os.environ},
             # Ctrl-C is for the controller, which then ends its helpers in order.

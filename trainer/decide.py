@@ -11,9 +11,13 @@ from ..ledger import events as ev
 from ..ledger.values import MAX_SEED, Reading
 from ..projections.retention import prunable
 from ..projections.state import State
-from ..projections.status import cooldown_detail, operator_needed
+from ..projections.status import clock_time, cooldown_detail, operator_needed
+from .hours import outside_hours
 from .plans import next_seed, plan_round
 from .storage import Storage, shortage
+
+DISPLACED_ROUNDS_TOLERATED = 3
+MOST_IDLE_DOUBLINGS = 6
 
 
 @dataclass(frozen=True)
@@ -104,6 +108,10 @@ def _held_back(state: State, seen: Seen) -> Action | None:
         return Wait(need)
     if pause := seen.markers.get("PAUSE"):
         return Wait(f"{pause} asks to pause", "marker", pause)
+    if until := state.pace.paused_until:
+        return (
+            Wait(f"paused until {clock_time(until)}") if seen.now < until else Append(ev.Resumed(user=None))
+        )
     if state.pace.pause:
         return _room(state, seen) or Append(ev.Resumed(user=None))
     return None
@@ -143,6 +151,8 @@ def _admission(state: State, seen: Seen) -> Action:
         return Wait(
             f"seed + round would pass {MAX_SEED}; start a new run from the weights", "blocked", "seed"
         )
+    if outside := outside_hours(state.policy.hours, seen.now):
+        return Wait(outside, "hours")
     reading = seen.reading
     if reading is None:
         return Do.PROBE
@@ -150,6 +160,9 @@ def _admission(state: State, seen: Seen) -> Action:
         return Wait(reading.detail, reading.verdict, reading.cause)
     if not seen.prepared:
         return Do.PREPARE_DATA
+    if reading.idle_seconds < (needed := idle_seconds_needed(state)):
+        detail = f"{reading.detail}; a round starts once it has been for {needed:g} s"
+        return Wait(detail, "idle", reading.device, min(1, needed - reading.idle_seconds + 0.01))
     working = state.learning.working
     return Train(
         ev.RoundReserved(
@@ -161,3 +174,21 @@ def _admission(state: State, seen: Seen) -> Action:
             reading=reading,
         )
     )
+
+
+def idle_seconds_needed(state: State) -> float:
+    """Where round after round is displaced before it finishes, only longer gaps are worth taking."""
+    doublings = min(max(0, state.pace.displaced_streak - DISPLACED_ROUNDS_TOLERATED), MOST_IDLE_DOUBLINGS)
+    return max(state.policy.idle_seconds, 1) * 2**doublings if doublings else state.policy.idle_seconds
+
+
+def interruption(state: State, markers: dict[str, str], now: float) -> tuple[ev.PreemptionReason, str] | None:
+    """Why the open round must end, apart from anything on its device."""
+    if "STOP" in markers:
+        return "stop", f"{markers['STOP']} asks to stop"
+    if "PAUSE" in markers:
+        return "pause", f"{markers['PAUSE']} asks to pause"
+    if state.pace.paused_until:
+        return "pause", f"paused until {clock_time(state.pace.paused_until)}"
+    outside = outside_hours(state.policy.hours, now)
+    return ("hours", outside) if outside else None

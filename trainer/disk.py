@@ -67,6 +67,13 @@ def put(path: Path, data: bytes) -> None:
     publish(partial, path)
 
 
+def put_unsynced(path: Path, data: bytes) -> None:
+    """For workers: a process cannot be killed while it syncs, and would hold its device meanwhile."""
+    partial = path.with_name(f".{path.name}.partial")
+    write(partial, data)
+    rename(partial, path)
+
+
 def sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -67,7 +67,7 @@ def reaches_floor(metric: Metric, floor: float, score: float) -> bool:
 
 
 def made_progress(state: State, trial: Trial) -> bool:
-    """Whether the candidate beats the best of recent ones, by a margin that noise rarely supplies twice."""
+    """Whether the candidate beats the last that made progress, by a part of its noise."""
     best = state.learning.best
     if best is None:
         return True
@@ -83,7 +83,7 @@ def risen_floor(metric: Metric, floor: float, score: float) -> float:
 
 
 def floor_moves(state: State, score: float, *, rolled_back: bool = False) -> list[FloorMoved]:
-    """How the floor follows newly live weights. A rollback takes it back, but never past the configured one."""
+    """How the floor follows newly live weights. A rollback takes it back, but not past the config's."""
     if not state.policy.floor_rises:
         return []
     metric = state.recipe.metric

@@ -1,8 +1,10 @@
 """Locks that last until their last holder exits.
 
-They are released by closing, never by unlocking, so a child that inherited one keeps it.
+They are released by closing, never by unlocking, so a child that inherited one keeps it. They use
+flock directly, because filelock has no shared mode and takes a while to load.
 """
 
+import fcntl
 import os
 from collections.abc import Generator
 from contextlib import contextmanager, suppress
@@ -10,7 +12,6 @@ from pathlib import Path
 from time import monotonic, sleep
 
 import psutil
-from filelock import lock_descriptor
 
 
 def open_lock(path: Path) -> int:
@@ -20,26 +21,30 @@ def open_lock(path: Path) -> int:
         with suppress(FileNotFoundError):
             return os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
         with suppress(FileExistsError):
-            descriptor = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_EXCL)
+            descriptor = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_EXCL, 0o644)
             os.fchmod(descriptor, 0o644)
             return descriptor
 
 
-def acquire(path: Path, timeout_seconds: float = 0) -> int | None:
-    """A descriptor that holds the exclusive lock, or None if someone else kept it."""
+def acquire(path: Path, timeout_seconds: float = 0, *, shared: bool = False) -> int | None:
+    """A descriptor that holds the lock, or None if someone else kept it."""
     descriptor = open_lock(path)
     deadline = monotonic() + timeout_seconds
-    while not lock_descriptor(descriptor, blocking=False):
-        if monotonic() >= deadline:
-            os.close(descriptor)
-            return None
-        sleep(0.005)
-    return descriptor
+    try:
+        while True:
+            with suppress(BlockingIOError):
+                fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+                return os.dup(descriptor)
+            if monotonic() >= deadline:
+                return None
+            sleep(0.003)
+    finally:
+        os.close(descriptor)
 
 
 @contextmanager
-def holding(path: Path, timeout_seconds: float = 0) -> Generator[bool]:
-    descriptor = acquire(path, timeout_seconds)
+def holding(path: Path, timeout_seconds: float = 0, *, shared: bool = False) -> Generator[bool]:
+    descriptor = acquire(path, timeout_seconds, shared=shared)
     try:
         yield descriptor is not None
     finally:
@@ -50,12 +55,13 @@ def holding(path: Path, timeout_seconds: float = 0) -> Generator[bool]:
 def is_held(path: Path) -> bool:
     if not path.exists():
         return False
-    with holding(path) as free:
+    # A moment's patience, so that two who test at once do not take each other for a holder.
+    with holding(path, 0.005) as free:
         return not free
 
 
 def holders(path: Path) -> list[psutil.Process]:
-    """The visible processes that hold the lock. They are found by the lock, so a reused PID cannot mislead."""
+    """The visible processes that hold the lock. Found by the lock, so a reused PID cannot mislead."""
     target = os.path.realpath(path)
     found: list[psutil.Process] = []
     for process in psutil.process_iter():

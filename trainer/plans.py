@@ -12,6 +12,7 @@ STALE_ROUNDS_PER_HALVING = 2
 LOWEST_RATE_SHARE = 1 / 16
 FIRST_SLICE_SHARE = 1 / 4
 SHORTEST_SLICE_SHARE = 1 / 16
+WARY_ROUNDS = 5
 
 
 def next_seed(state: State) -> int:
@@ -36,7 +37,7 @@ def plan_round(state: State) -> Experiment:
 
 
 def _carry_rate(state: State) -> float:
-    """Start at the recipe's rate, and halve it whenever the dev scores stop improving or training diverges."""
+    """Start at the recipe's rate, and halve it whenever dev scores stall or training diverges."""
     learning, last = state.learning, state.learning.last_experiment
     if last is None:
         return state.recipe.rate
@@ -67,3 +68,9 @@ def plan_fit(state: State, epochs: int | None, batches: int) -> Experiment:
     usual = state.recipe.fit_epochs
     epochs = epochs or min(max(usual, FIT_STEPS // batches), 4 * usual)
     return Experiment(plan="fit", seed=seed, fraction=1, epochs=epochs, rate=state.recipe.rate, seconds=None)
+
+
+def checkpoint_seconds(state: State) -> float:
+    """Saving costs time and wears the disk, so it is frequent only where preemptions are."""
+    last = state.pace.last_preempted_round
+    return 1 if last is not None and state.pace.next_round - last <= WARY_ROUNDS else 60

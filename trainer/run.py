@@ -80,7 +80,7 @@ class Run:
 
     @contextmanager
     def turn(self, watch: Callable[[], None] = lambda: None) -> Generator[None]:
-        """The right to open or close an attempt. Whoever has it and finds one open knows that its owner died."""
+        """The right to open or close an attempt. Whoever gets it and finds one open knows its owner died."""
         self.require_writable()
         while True:
             with locks.holding(self.root / "turn.lock", 1) as mine:
@@ -113,7 +113,13 @@ class Run:
                 partial.unlink(missing_ok=True)
 
     def write_identity(self, state: State) -> None:
-        identity = {"kind": "mova_eel", "run_id": state.run_id, "config_sha256": state.config_sha256}
+        identity = {
+            "kind": "mova_eel",
+            "run_id": state.run_id,
+            "config_sha256": state.config_sha256,
+            "lease_dir": state.policy.lease_dir,
+            "devices": state.policy.devices,
+        }
         path, data = self.root / "identity.json", json.dumps(identity).encode() + b"\n"
         if not path.exists() or path.read_bytes() != data:
             disk.put(path, data)

@@ -10,7 +10,6 @@ from ..ledger.errors import Refusal
 from ..projections.state import Attempt, State
 from ..projections.status import operator_needed
 from . import disk, locks
-from .folders import saved_working_state
 from .install import ending_fields, finish_install, installer_lock, record_install, staged_path
 from .prune import finish_pruning
 from .run import Run
@@ -116,9 +115,7 @@ def settle(run: Run, state: State) -> State:
 
 def _abandon(run: Run, state: State, evidence: Evidence) -> State:
     reason = "operator" if state.open_attempt.choice else "controller_lost"
-    working = saved_working_state(run, state)
-    after = run.append(
-        ev.Abandoned(**ending_fields(run, state), reason=reason, detail=str(evidence), working=working)
-    )
+    # Any state that the worker saved was never synced, so a power cut may have damaged it.
+    after = run.append(ev.Abandoned(**ending_fields(run, state), reason=reason, detail=str(evidence)))
     disk.remove(staged_path(run, state))
     return after

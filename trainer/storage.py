@@ -1,5 +1,6 @@
 """Whether there is room for another round, and whether a volume can hold a log at all."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,9 +14,9 @@ GB = 10**9
 # A round writes a candidate, a staged copy, a kept copy and four tables of working state.
 MODEL_COPIES_IN_A_ROUND = 7
 
-_NETWORK_FILE_SYSTEMS = frozenset(
-    "9p afs beegfs ceph cifs fuse.ceph fuse.gcsfuse fuse.glusterfs fuse.juicefs fuse.rclone fuse.s3fs fuse.sshfs "  # noqa: SIM905
-    "gpfs lustre nfs nfs4 panfs smb3 smbfs wekafs".split()
+_NETWORK_FILE_SYSTEMS = re.compile(
+    r"9p|afs|beegfs|ceph|cifs|gpfs|lustre|nfs4?|panfs|smb3|smbfs|wekafs"
+    r"|fuse\.(ceph|gcsfuse|glusterfs|juicefs|rclone|s3fs|sshfs).*"
 )
 
 
@@ -39,8 +40,8 @@ def shortage(state: State, storage: Storage) -> tuple[str, str] | None:
     for folder, free in storage.free_bytes.items():
         if free < needed:
             return "free_space", (
-                f"{free / GB:.2f} GB free on the volume of {folder}, and a round needs {needed / GB:.2f} GB "
-                "(min_free_gb); the run goes on once there is room"
+                f"{free / GB:.2f} GB free for {folder}, and a round needs "
+                f"{needed / GB:.2f} GB (min_free_gb); the run goes on once there is room"
             )
     if storage.run_bytes > policy.max_run_gb * GB:
         return "run_cap", (
@@ -64,7 +65,7 @@ def refuse_network_volume(folder: Path) -> None:
     mounts = [mount for mount in psutil.disk_partitions(all=True) if folder.is_relative_to(mount.mountpoint)]
     # Of mounts at one point, the last is on top.
     mount = max(reversed(mounts), key=lambda mount: len(mount.mountpoint), default=None)
-    if mount and mount.fstype in _NETWORK_FILE_SYSTEMS:
+    if mount and _NETWORK_FILE_SYSTEMS.fullmatch(mount.fstype):
         raise Refusal(
             f"{folder} is on a network file system ({mount.fstype}), where SQLite's write-ahead log and "
             "file locks are not safe; put the run folder on a local disk"

@@ -28,7 +28,7 @@ def annotate(spec: Spec, weights: Table, path: Path, device: str = "cpu") -> Ite
         order = units.argsort(kind="stable")
         analyses: list[list[tuple[str, str, int, str]]] = [[] for _ in chunk]
         for indices in size_batches(units, order[units[order] > 1], BATCH_FACTOR * recipe.batch_units):
-            rows, lengths, _ = recipe.collate([items[index] for index in indices])
+            rows, lengths, _ = recipe.collate([items[index] for index in map(int, indices)])
             with torch.inference_mode():
                 found = torch.stack(analyse(network, rows.to(device), lengths.to(device)), -1)
             for index, words in zip(indices, cast(list[list[list[int]]], found.tolist()), strict=True):

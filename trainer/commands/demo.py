@@ -23,6 +23,7 @@ def init_demo(root: Path) -> Created:
         "slice_seconds": 3,
         "cooldown_seconds": 2,
         "max_utilization": 100,
+        "idle_seconds": 0,
         "min_free_gb": 0.2,
         "lease_dir": str(root / "leases"),
     }

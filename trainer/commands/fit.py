@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 from ...ledger import events as ev
 from ...ledger.errors import Refusal
-from .. import inputs, prune, storage
+from .. import inputs, locks, prune, storage
 from ..attempt import adopt_live_weights, prepare, run_attempt
+from ..devices import lease
 from ..plans import plan_fit
 from ..run import Run, operator
 from ..settle import settled_turn
@@ -27,14 +28,24 @@ def fit(
             raise Refusal(lack[1])
         state = adopt_live_weights(run, state, worker, watch)
         prepared = prepare(run, state, worker, hashes, watch)
+        if (generation := prepared.started.generation_sha256) != state.generation_sha256:
+            state = run.append(ev.DataChanged(generation_sha256=generation))
+        lease_dir, devices = run.lease_dir(state), state.policy.devices
+        device = next(
+            (name for name in devices if not lease.is_leased(lease.lease_path(lease_dir, name))), devices[0]
+        )
         reservation = ev.FitReserved(
             fit=state.pace.next_fit,
             proposed_parent_sha256=state.installed.sha256,
             config_sha256=state.config_sha256,
             experiment=plan_fit(state, epochs, prepared.batches),
+            device=device,
             user=operator(),
         )
         log = run.history.log
         start = log.head()
-        prune.retain(run, run_attempt(run, reservation, prepared, worker, watch, on_progress))
+        # A fit is foreground work, so other runs' rounds give way to it.
+        with locks.holding(lease.want_path(lease_dir, device), 1, shared=True):
+            after = run_attempt(run, reservation, prepared, worker, watch, on_progress)
+        prune.retain(run, after)
         return [record.event for record in log.records(start) if isinstance(record.event, ev.Terminal)].pop()

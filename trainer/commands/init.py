@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 from ...ledger.errors import Refusal
 from ...ledger.events import RunCreated
@@ -14,7 +15,7 @@ from ...ledger.policy import DEFAULT_MODEL, Policy
 from ...projections.state import State
 from .. import disk, inputs, storage, vault
 from ..config import Settings, check_settings, render
-from ..devices.probe import choose_device
+from ..devices.choice import choose_device
 from ..gates import risen_floor
 from ..run import Run
 
@@ -50,13 +51,15 @@ def init(
     root = root.resolve()
     _require_vacant(root)
     overrides = dict(overrides or {})
-    chosen, description = choose_device(str(overrides.pop("device", device)))
+    requested = overrides.pop("device", device)
+    names = cast(list[object], requested) if isinstance(requested, list) else str(requested).split(",")
+    chosen = dict(choose_device(str(name).strip()) for name in names)
     settings: Settings = {
         "recipe": recipe,
         "train": [_name(root, path) for path in train],
         "dev": [_name(root, path) for path in dev],
         "model": _name(root, model) if model else DEFAULT_MODEL,
-        "device": chosen,
+        "device": next(iter(chosen)) if len(chosen) == 1 else list(chosen),
         **({"heldout": _name(root, heldout)} if heldout else {}),
         **({"floor": floor} if floor is not None else {}),
         **overrides,
@@ -74,7 +77,7 @@ def init(
     nearest = next(folder for folder in (root, *root.parents) if folder.is_dir())
     with tempfile.TemporaryDirectory(prefix=".elver-init-", dir=nearest) as scratch:
         start = live if live.exists() else start_from
-        created = _build(Path(scratch), root, settings, policy, start, description)
+        created = _build(Path(scratch), root, settings, policy, start, " or ".join(chosen.values()))
         _move_in(Path(scratch), root, live, created.state)
     with Run(root) as run:
         run.write_status()

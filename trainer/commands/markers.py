@@ -1,12 +1,17 @@
 """Pausing, stopping and resuming."""
 
+import re
 from typing import Literal
 
 from ...ledger.errors import Refusal
-from ...ledger.events import MarkerSet, Resumed
+from ...ledger.events import MarkerSet, PausedUntil, Resumed
+from ...ledger.policy import YEAR_SECONDS
 from ...projections.status import operator_needed
 from .. import disk
 from ..run import MARKERS, Run, operator
+
+_DURATION_PART = r"([0-9]+(?:\.[0-9]+)?) ?([smhd]) ?"
+_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
 def set_marker(run: Run, marker: Literal["PAUSE", "STOP"], note: str = "") -> None:
@@ -17,6 +22,19 @@ def set_marker(run: Run, marker: Literal["PAUSE", "STOP"], note: str = "") -> No
         disk.sync(run.root)
     run.append(MarkerSet(marker=marker, user=operator(), note=note))
     run.write_status()
+
+
+def pause_for(run: Run, duration: str, note: str = "") -> float:
+    """`duration` is like 90s, 20m, 2h, 1h30m or 3d. Returns when the pause ends."""
+    parts = re.findall(_DURATION_PART, duration) if re.fullmatch(f"(?:{_DURATION_PART})+", duration) else []
+    seconds = sum(float(number) * _UNIT_SECONDS[unit] for number, unit in parts)
+    if not 0 < seconds <= YEAR_SECONDS:
+        raise Refusal(f"{duration!r} is not a time of up to a year; write it like 90s, 20m, 2h, 1h30m or 3d")
+    run.require_writable()
+    until = run.clock.now() + seconds
+    run.append(PausedUntil(until=until, user=operator(), note=note))
+    run.write_status()
+    return until
 
 
 def resume(run: Run) -> list[str]:

@@ -14,7 +14,7 @@ from ..worker.train import open_device
 
 def _model_and_device(run: Run, on_gpu: bool) -> tuple[Model, str]:
     state = run.state()
-    return load_model(run.model_path(state)), open_device(state.policy.device) if on_gpu else "cpu"
+    return load_model(run.model_path(state)), open_device(state.policy.devices[0]) if on_gpu else "cpu"
 
 
 def parse(run: Run, path: Path, *, on_gpu: bool = False) -> Iterator[str]:

@@ -1,6 +1,5 @@
 """Adopts an edited `elver.toml` as a logged event with a new identity."""
 
-
 from ...ledger.errors import Refusal
 from ...ledger.events import Reconfigured
 from ...ledger.policy import Policy
@@ -10,7 +9,7 @@ from ...projections.state import State
 from .. import disk, inputs, storage, vault
 from ..attempt import prepare, score_weights
 from ..config import read_config
-from ..devices.probe import choose_device
+from ..devices.choice import choose_device
 from ..gates import reaches_floor, risen_floor
 from ..run import Run, operator
 from ..settle import settled_turn
@@ -33,9 +32,7 @@ def reconfigure(
             run.write_identity(state)
             return {}
         if pins != state.pins and not new_dev:
-            raise Refusal(
-                "a dev or held-out set has changed, so old scores will not compare; confirm with --new-dev"
-            )
+            raise Refusal("a dev or held-out set changed, so scores will not compare; confirm with --new-dev")
         lowered = not reaches_floor(metric, state.policy.floor, policy.floor) or (
             _same_first_dev(state, pins)
             and not policy.floor_rises
@@ -86,8 +83,8 @@ def _check_fits(run: Run, state: State, proposed: State, model_bytes: int) -> No
         raise Refusal(
             f"seed = {policy.seed} could repeat an earlier round's; it must be at least {state.policy.seed}"
         )
-    if policy.device != state.policy.device:
-        choose_device(policy.device)
+    for device in set(policy.devices) - set(state.policy.devices):
+        choose_device(device)
     model = run.model_path(proposed)
     if model != run.model_path(state) and disk.sha256_if_present(model) not in (None, state.installed.sha256):
         raise Refusal(
@@ -109,4 +106,4 @@ def _facts(state: State) -> dict[str, object]:
         "floor in force": state.floor,
         "dev scores": state.installed.scores,
     }
-    return state.policy.model_dump() | derived
+    return {**state.policy.model_dump(), **derived}

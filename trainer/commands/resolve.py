@@ -55,7 +55,7 @@ def examine(run: Run, index: int | None) -> Case:
 def resolve(run: Run, index: int | None, decision: str, note: str = "") -> State:
     with run.turn():
         choices = examine(run, index).choices
-        chosen = next((choice for choice in choices if choice == decision), None)
+        chosen: Decision | None = next((choice for choice in choices if choice == decision), None)
         if chosen is None:
             raise Refusal(f"the evidence does not allow {decision!r}; choose {' or '.join(choices)}")
         if chosen == "release":
@@ -71,9 +71,8 @@ def _known(run: Run, state: State, evidence: Evidence) -> list[str]:
     intent, model = state.open_attempt.intent, run.model_path(state)
     known = [f"the log's last installed weights are {state.installed.sha256[:12]}"]
     if intent:
-        known.append(
-            f"the candidate {intent.weights.sha256[:12]} scored {intent.weights.scores[0]:.2f} and was to be installed"
-        )
+        sha256, score = intent.weights.sha256, intent.weights.scores[0]
+        known.append(f"the candidate {sha256[:12]} scored {score:.2f} and was to be installed")
         known.append(f"{staged_path(run, state)} is {evidence.staged}")
     else:
         known.append("no install was intended")

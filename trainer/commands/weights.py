@@ -64,7 +64,7 @@ def _find(run: Run, name: str) -> tuple[str, Path]:
         matches = [weights for weights in earlier_weights(run) if weights.sha256.startswith(name)]
     if len({weights.sha256 for weights in matches}) != 1:
         raise Refusal(
-            f"{name!r} is neither a round that installed weights nor the first {SHORTEST_HASH} or more digits "
+            f"{name!r} is neither a round that installed weights nor at least {SHORTEST_HASH} leading digits "
             "of their hash; `elver weights RUN` lists them"
         )
     for weights in matches:

@@ -48,3 +48,14 @@ def _sample(cores: set[int], own_pids: set[int]) -> _Sample:
             # A finished worker's time passes to the process that reaps it.
             busy -= own.user + own.system + own.children_user + own.children_system
     return _Sample(monotonic(), busy)
+
+
+def busiest_process() -> int | None:
+    # psutil measures from one pass over the processes to the next.
+    list(psutil.process_iter(["cpu_percent"]))
+    sleep(SHORTEST_WINDOW_SECONDS)
+    loads = {
+        process.pid: process.info["cpu_percent"] or 0 for process in psutil.process_iter(["cpu_percent"])
+    }
+    loads.pop(os.getpid(), None)
+    return max(loads, key=lambda pid: loads[pid], default=None)

@@ -1,13 +1,32 @@
-"""A device's lease: a plain flock in a folder that all users share, which flock(1) contends with."""
+"""The files through which everyone on a machine shares its devices. All are plain flocks.
 
+    <device>.lock    the lease: exclusive for a worker, shared for foreground commands
+    <device>.want    shared, while a foreground command waits or runs; `all.want` asks for every device
+    <device>.round   shared, from a round's start until the release of the device is confirmed
+
+This module loads quickly, because `elver exec` waits for it.
+"""
+
+import os
 from contextlib import suppress
 from pathlib import Path
 
 from .. import locks
 
+ALL_DEVICES = "all"
+HELD_LEASES_VARIABLE = "ELVER_HELD_LEASES"
+
 
 def lease_path(folder: Path, device: str) -> Path:
     return folder / f"{device}.lock"
+
+
+def want_path(folder: Path, device: str) -> Path:
+    return folder / f"{device}.want"
+
+
+def round_path(folder: Path, device: str) -> Path:
+    return folder / f"{device}.round"
 
 
 def ensure_lease_dir(folder: Path) -> None:
@@ -22,12 +41,21 @@ def ensure_lease_dir(folder: Path) -> None:
 
 def is_leased(lease: Path) -> bool:
     ensure_lease_dir(lease.parent)
-    with locks.holding(lease) as free:
+    # A moment's patience, because others test the lease by taking it too.
+    with locks.holding(lease, 0.01) as free:
         return not free
+
+
+def is_wanted(folder: Path, device: str) -> bool:
+    return any(locks.is_held(want_path(folder, name)) for name in (device, ALL_DEVICES))
 
 
 def take_lease(lease: Path) -> bool:
     """Hold the lease until this process and its children have exited."""
     ensure_lease_dir(lease.parent)
-    # A moment's patience, because probes test the lease by taking it.
     return locks.acquire(lease, 0.05) is not None
+
+
+def held_by_caller(lease: Path) -> bool:
+    """Whether this process runs under an `elver exec` that holds the lease."""
+    return str(lease.resolve()) in os.environ.get(HELD_LEASES_VARIABLE, "").split("\n")

@@ -1,9 +1,11 @@
 """Asks NVML about GPUs, by UUID and with a deadline."""
 
 import json
+import select
 import socket
 import subprocess
 from contextlib import suppress
+from time import monotonic
 
 from pydantic import Field, ValidationError
 
@@ -11,7 +13,7 @@ from ...ledger.values import Value
 from ..children import spawn
 
 START_SECONDS = 15
-ANSWER_SECONDS = 2
+ANSWER_SECONDS = 3
 
 
 class NvmlUnknown(Exception):
@@ -32,8 +34,10 @@ class GpuProcess(Value):
 
 class Sample(Value):
     compute: list[GpuProcess]
+    graphics: list[GpuProcess]
     utilization: int = Field(ge=0, le=100)
     used_bytes: int = Field(ge=0, lt=2**50)
+    includes_reserved: bool
 
 
 class Nvml:
@@ -42,48 +46,69 @@ class Nvml:
     def __init__(self) -> None:
         self._helper: tuple[subprocess.Popen[bytes], socket.socket] | None = None
         self._killed: subprocess.Popen[bytes] | None = None
+        self._answer_due: float | None = None
 
     def gpus(self) -> list[Gpu]:
         return [Gpu.model_validate(gpu) for gpu in json.loads(self._ask("list"))["gpus"]]
 
     def sample(self, uuid: str) -> Sample:
-        try:
-            return Sample.model_validate_json(self._ask(uuid))
-        except ValidationError as error:
-            first = error.errors()[0]
-            raise NvmlUnknown(f"NVML gave an odd {first['loc'][0]}: {first['input']}") from None
+        return _as_sample(self._ask(uuid))
+
+    def poll(self, uuid: str, wait_seconds: float) -> Sample | None:
+        """Like `sample`, but None while the answer is awaited, so that a slow driver delays nothing."""
+        if self._answer_due is None:
+            self._send(uuid)
+        answer = self._receive(wait_seconds)
+        return _as_sample(answer) if answer else None
 
     def _ask(self, request: str) -> bytes:
-        seconds = ANSWER_SECONDS if self._helper else START_SECONDS
-        control = self._connect()
-        try:
-            control.settimeout(seconds)
-            control.send(request.encode())
-            answer = control.recv(200_000)
-        except TimeoutError:
-            self.close()
-            raise NvmlUnknown("NVML did not answer in time") from None
-        except OSError:
-            answer = b""
-        if not answer:
-            self.close()
-            raise NvmlUnknown("the process that asks NVML died")
-        if "error" in (fields := json.loads(answer)):
-            raise NvmlUnknown(f"NVML: {fields['error']}", no_driver=fields["no_driver"])
+        while self._answer_due is not None:
+            self._receive(START_SECONDS)  # an answer that `poll` left behind
+        self._send(request)
+        while not (answer := self._receive(START_SECONDS)):
+            pass
         return answer
 
-    def _connect(self) -> socket.socket:
+    def _send(self, request: str) -> None:
+        seconds = ANSWER_SECONDS
         if self._helper is None:
             # A process stuck in the driver outlives SIGKILL; starting more would only pile them up.
             if self._killed and self._killed.poll() is None:
                 raise NvmlUnknown("NVML did not answer in time")
-            self._helper = spawn(f"{__package__}.nvml_process")
-        return self._helper[1]
+            self._helper, seconds = spawn(f"{__package__}.nvml_process"), START_SECONDS
+        with suppress(OSError):  # receiving will find it dead
+            self._helper[1].send(request.encode())
+        self._answer_due = monotonic() + seconds
+
+    def _receive(self, wait_seconds: float) -> bytes | None:
+        assert self._helper and self._answer_due
+        control, answer = self._helper[1], b""
+        if not select.select([control], [], [], max(0, min(wait_seconds, self._answer_due - monotonic())))[0]:
+            if monotonic() < self._answer_due:
+                return None
+            self.close()
+            raise NvmlUnknown("NVML did not answer in time")
+        self._answer_due = None
+        with suppress(OSError):
+            answer = control.recv(200_000)
+        if not answer:
+            self.close()
+            raise NvmlUnknown("the process that asks NVML died")
+        if "error" in (fields := json.loads(answer)):
+            raise NvmlUnknown(f"NVML: {fields['error']}", no_driver=fields.get("no_driver", False))
+        return answer
 
     def close(self) -> None:
         if self._helper:
-            (self._killed, control), self._helper = self._helper, None
+            (self._killed, control), self._helper, self._answer_due = self._helper, None, None
             control.close()
             self._killed.kill()
             with suppress(subprocess.TimeoutExpired):
                 self._killed.wait(0.1)
+
+
+def _as_sample(answer: bytes) -> Sample:
+    try:
+        return Sample.model_validate_json(answer)
+    except ValidationError as error:
+        raise NvmlUnknown(f"NVML gave an odd {error.errors()[0]['loc'][0]}") from None

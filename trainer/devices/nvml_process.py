@@ -1,8 +1,11 @@
-"""The process that talks to NVML. Its calls can hang beyond any signal, so they stay out of the controller."""
+"""The process that talks to NVML, whose calls can hang beyond the reach of any signal."""
 
 import json
 import socket
 import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import pynvml
@@ -10,23 +13,32 @@ import pynvml
 nvml: Any = pynvml
 
 
-def _processes(query: Any, handle: Any) -> list[dict[str, int | None]]:
-    return [{"pid": process.pid, "used_bytes": process.usedGpuMemory} for process in query(handle)]
-
-
-def _mps_processes(handle: Any) -> list[dict[str, int | None]]:
+def _if_supported(query: Callable[[], Any]) -> Any:
     try:
-        return _processes(nvml.nvmlDeviceGetMPSComputeRunningProcesses, handle)
+        return query()
     except (nvml.NVMLError_NotSupported, nvml.NVMLError_FunctionNotFound):
-        return []
+        return None
+
+
+def _processes(found: Any) -> list[dict[str, int | None]]:
+    return [{"pid": process.pid, "used_bytes": process.usedGpuMemory} for process in found or ()]
 
 
 def _sample(uuid: str) -> dict[str, object]:
-    handle = nvml.nvmlDeviceGetHandleByUUID(uuid)
+    gpu = nvml.nvmlDeviceGetHandleByUUID(uuid)
+    mig = _if_supported(lambda: nvml.nvmlDeviceGetMigMode(gpu))
+    if mig and mig[0] == nvml.NVML_DEVICE_MIG_ENABLE:
+        return {"error": "MIG is on, and NVML cannot tell when an instance is idle; use a GPU without MIG"}
+    compute = _processes(nvml.nvmlDeviceGetComputeRunningProcesses(gpu))
+    # Only the newer query leaves out the memory that the driver reserves for itself.
+    memory = _if_supported(lambda: nvml.nvmlDeviceGetMemoryInfo(gpu, nvml.nvmlMemory_v2))
     return {
-        "compute": _processes(nvml.nvmlDeviceGetComputeRunningProcesses, handle) + _mps_processes(handle),
-        "utilization": nvml.nvmlDeviceGetUtilizationRates(handle).gpu,
-        "used_bytes": nvml.nvmlDeviceGetMemoryInfo(handle).used,
+        "compute": compute
+        + _processes(_if_supported(lambda: nvml.nvmlDeviceGetMPSComputeRunningProcesses(gpu))),
+        "graphics": _processes(_if_supported(lambda: nvml.nvmlDeviceGetGraphicsRunningProcesses(gpu))),
+        "utilization": nvml.nvmlDeviceGetUtilizationRates(gpu).gpu,
+        "used_bytes": (memory or nvml.nvmlDeviceGetMemoryInfo(gpu)).used,
+        "includes_reserved": memory is None,
     }
 
 
@@ -39,6 +51,18 @@ def _list() -> dict[str, object]:
     }
 
 
+def _explain(error: Exception) -> dict[str, object]:
+    text = str(error)
+    if isinstance(error, nvml.NVMLError_NotSupported):
+        wsl = "microsoft" in Path("/proc/version").read_text().lower()
+        where = "under WSL2 this driver" if wsl else "this driver (as under WSL2 or MIG)"
+        text += f": {where} does not report a GPU's processes or load, so idleness cannot be judged"
+    return {
+        "error": text,
+        "no_driver": isinstance(error, nvml.NVMLError_LibraryNotFound | nvml.NVMLError_DriverNotLoaded),
+    }
+
+
 def serve() -> None:
     control, initialised = socket.socket(fileno=sys.stdin.fileno()), False
     while request := control.recv(1000).decode():
@@ -48,10 +72,10 @@ def serve() -> None:
                 initialised = True
             answer = _list() if request == "list" else _sample(request)
         except Exception as error:  # a library mismatch is not an NVMLError
-            absent = isinstance(error, nvml.NVMLError_LibraryNotFound | nvml.NVMLError_DriverNotLoaded)
-            answer = {"error": str(error), "no_driver": absent}
+            answer = _explain(error)
         control.send(json.dumps(answer).encode())
 
 
 if __name__ == "__main__":
-    serve()
+    with suppress(ConnectionError):
+        serve()

@@ -1,89 +1,118 @@
-"""Whether a device is idle. Any error, timeout or odd reading is unknown, and unknown starts nothing."""
+"""Which of a run's devices is idle, for how long, and whether it is this run's turn."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Generator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-import psutil
-
-from ...ledger.errors import Refusal
-from ...ledger.policy import CPU, Policy
+from ...ledger.policy import Policy
 from ...ledger.values import Reading
-from .cpu import CpuLoad
-from .lease import is_leased, lease_path
-from .nvml import Nvml, NvmlUnknown
+from .. import locks
+from ..clock import Clock
+from ..worker.client import Worker
+from . import lease
+from .guard import Guard
+from .nvml import NvmlUnknown
+from .sensors import Sensors, unknown, wanted
+from .turns import Ticket
+
+TURN = "turn"
+# Utilisation covers the past second and is read each second, so a worker that has just left still shows.
+AFTERGLOW_SECONDS = 2.5
+# Idleness outlasts an ordinary cooldown, but not a long time in which nobody looked.
+UNWATCHED_SECONDS = 15
+
+
+@dataclass
+class _Device:
+    ticket: Ticket
+    idle_since: float | None = None
+    looked_at: float = float("-inf")
+    worker_seen_at: float = float("-inf")
 
 
 class Probe:
-    def __init__(self, own_pids: Callable[[], Iterable[int]] = tuple) -> None:
-        self._own_pids = own_pids
-        self._nvml, self._cpu = Nvml(), CpuLoad()
+    def __init__(self, worker: Worker, clock: Clock) -> None:
+        self._worker, self._clock = worker, clock
+        self._sensors = Sensors()
+        self._devices: dict[tuple[Path, str], _Device] = {}
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._nvml.close()
+        self.withdraw()
+        self._sensors.nvml.close()
 
     def read(self, policy: Policy, lease_dir: Path) -> Reading:
-        device = policy.device
-        lease = lease_path(lease_dir, device)
-        try:
-            if is_leased(lease):
-                return Reading(device=device, verdict="busy", cause="lease", detail=f"{lease} is held")
-            return self._read_cpu(policy) if device == CPU else self._read_gpu(device, policy)
-        except (NvmlUnknown, OSError) as error:
-            return Reading(
-                device=device, verdict="unknown", cause=str(error), detail=f"{device} is unknown: {error}"
-            )
-
-    def _read_cpu(self, policy: Policy) -> Reading:
-        load = self._cpu.others_percent(self._own_pids()) if policy.max_utilization < 100 else None
-        return _by_utilization(Reading(device=CPU, verdict="idle", utilization=load), policy)
-
-    def _read_gpu(self, uuid: str, policy: Policy) -> Reading:
-        sample = self._nvml.sample(uuid)
-        reading = Reading(
-            device=uuid, verdict="idle", utilization=sample.utilization, used_bytes=sample.used_bytes
+        """The device that has been idle longest, or else what keeps each from being idle."""
+        readings = [self._read(name, policy, lease_dir) for name in policy.devices]
+        if idle := [reading for reading in readings if reading.verdict == "idle"]:
+            return max(idle, key=lambda reading: reading.idle_seconds)
+        return min(readings, key=lambda reading: reading.verdict != "busy").but(
+            cause="; ".join(reading.cause for reading in readings),
+            detail="; ".join(reading.detail for reading in readings),
         )
-        if sample.compute:
-            names = ", ".join(describe_process(process.pid) for process in sample.compute)
-            return reading.but(verdict="busy", cause=names, detail=f"{uuid} is in use by {names}")
-        return _by_utilization(reading, policy)
 
+    def withdraw(self) -> None:
+        """Leave the queues: the run does not want a device just now."""
+        for device in self._devices.values():
+            device.ticket.drop()
 
-def _by_utilization(reading: Reading, policy: Policy) -> Reading:
-    if reading.utilization is not None and reading.utilization > policy.max_utilization:
-        detail = f"{reading.device} is {reading.utilization:.0f}% busy, above max_utilization = {policy.max_utilization:g}"
-        return reading.but(verdict="busy", cause="utilization", detail=detail)
-    return reading.but(detail=f"{reading.device} is idle")
+    def _read(self, name: str, policy: Policy, lease_dir: Path) -> Reading:
+        device = self._devices.setdefault((lease_dir, name), _Device(Ticket(lease_dir, name)))
+        try:
+            reading = self._look(name, device, policy, lease_dir)
+            queueing = reading.verdict == "idle" or reading.cause == TURN
+            if queueing:
+                device.ticket.draw()
+        except (NvmlUnknown, OSError) as error:
+            reading, queueing = unknown(name, error), False
+        now = self._clock.elapsed()
+        if not queueing:
+            device.ticket.drop()
+            device.idle_since = None
+            return reading
+        if device.idle_since is None or now - device.looked_at > UNWATCHED_SECONDS:
+            device.idle_since = now
+        device.looked_at = now
+        return reading.but(idle_seconds=now - device.idle_since)
 
+    def _look(self, name: str, device: _Device, policy: Policy, lease_dir: Path) -> Reading:
+        turn = Reading(device=name, verdict="busy", cause=TURN, detail=f"another run has its turn on {name}")
+        if lease.is_wanted(lease_dir, name):
+            return wanted(name)
+        if device.ticket.someone_is_ahead():
+            device.worker_seen_at = self._clock.elapsed()
+            self._sensors.cpu.forget()
+            return turn
+        if lease.is_leased(path := lease.lease_path(lease_dir, name)):
+            return Reading(device=name, verdict="busy", cause="lease", detail=f"another process holds {path}")
+        reading = self._sensors.read(name, policy, self._worker.pids())
+        if (
+            reading.cause == "utilization"
+            and self._clock.elapsed() - device.worker_seen_at < AFTERGLOW_SECONDS
+        ):
+            return turn
+        return reading
 
-def describe_process(pid: int) -> str:
-    try:
-        process = psutil.Process(pid)
-        return f"{process.name()} (pid {pid}, {process.username()})"
-    except psutil.Error:
-        return f"pid {pid}"
-
-
-def choose_device(request: str) -> tuple[str, str]:
-    """Turn `auto`, an index or a UUID into what the config holds, with a line that explains it."""
-    if request == CPU:
-        return CPU, "the CPU"
-    nvml = Nvml()
-    try:
-        gpus = nvml.gpus()
-    except NvmlUnknown as error:
-        if not (error.no_driver and request == "auto"):
-            raise Refusal(f"cannot list the GPUs ({error}); fix the driver, or pass --device cpu") from None
-        gpus = []
-    finally:
-        nvml.close()
-    if request == "auto" and not gpus:
-        return CPU, "the CPU, because this machine has no NVIDIA GPU"
-    for index, gpu in enumerate(gpus):
-        if request in ("auto", str(index), gpu.uuid):
-            return gpu.uuid, f"{gpu.name} ({gpu.uuid})"
-    known = ", ".join(f"{index} = {gpu.uuid}" for index, gpu in enumerate(gpus)) or "none"
-    raise Refusal(f"there is no device {request!r}; pass auto, cpu, or a GPU's index or UUID (here: {known})")
+    @contextmanager
+    def guarding(self, admitted: Reading, policy: Policy, lease_dir: Path) -> Generator[Guard]:
+        """Watch the device for the length of a round, and go to the back of the queue afterwards."""
+        device = self._devices[lease_dir, admitted.device]
+        for other in self._devices.values():
+            if other is not device:
+                other.ticket.drop()
+        guard = Guard(admitted, policy, lease_dir, self._sensors, self._worker, device.ticket)
+        try:
+            with locks.holding(lease.round_path(lease_dir, admitted.device), 1, shared=True):
+                try:
+                    yield guard
+                finally:
+                    guard.confirm_release()
+        finally:
+            device.ticket.drop()
+            device.looked_at = device.worker_seen_at = self._clock.elapsed()
+            if guard.tripped:
+                device.idle_since = None

@@ -14,6 +14,7 @@ from typing import Self, TypeVar
 import psutil
 
 from ...ledger.errors import Refusal
+from ...ledger.events import PreemptionReason
 from .. import locks
 from ..children import socket_pair, spawn
 from . import messages as msg
@@ -35,9 +36,10 @@ def unwatched() -> None:
 
 
 class Interrupted(Exception):
-    def __init__(self, reason: str, detail: str) -> None:
+    def __init__(self, reason: PreemptionReason, detail: str) -> None:
         super().__init__(detail)
-        self.reason, self.detail = reason, detail
+        self.reason: PreemptionReason = reason
+        self.detail = detail
 
 
 class Worker:
@@ -50,6 +52,8 @@ class Worker:
         self._lock = lock
         self._server: tuple[subprocess.Popen[bytes], socket.socket] | None = None
         self._job_process: psutil.Process | None = None
+        self.gpu_bytes: int | None = None
+        """The most that the current job has reserved on its GPU."""
 
     def __enter__(self) -> Self:
         return self
@@ -76,7 +80,7 @@ class Worker:
                 self._kill(channel)
                 raise
             finally:
-                self._job_process = None
+                self._job_process = self.gpu_bytes = None
                 self._require_gone()
 
     def _require_gone(self) -> None:
@@ -104,14 +108,16 @@ class Worker:
         stage: msg.Stage = "loading"
         deadline = monotonic() + job.budgets.loading
         while True:
-            watch()
-            if not select.select([channel], [], [], WATCH_SECONDS)[0]:
-                if monotonic() < deadline:
-                    continue
-                self._kill(channel)
-                return _overran(stage, job.budgets)
-            data = channel.recv(msg.MAX_MESSAGE_BYTES)
+            if result is None:  # a finished job is about to free the device anyway
+                watch()
+            readable = select.select([channel], [], [], WATCH_SECONDS)[0]
+            data = channel.recv(msg.MAX_MESSAGE_BYTES) if readable else None
             match reply := msg.unpack(data) if data else None:
+                case None | msg.GpuMemory() if data != b"":
+                    self.gpu_bytes = reply.reserved_bytes if reply else self.gpu_bytes
+                    if monotonic() > deadline:
+                        self._kill(channel)
+                        return _overran(stage, job.budgets)
                 case msg.Forked():
                     with suppress(psutil.NoSuchProcess):
                         self._job_process = psutil.Process(reply.pid)
@@ -119,11 +125,11 @@ class Worker:
                     stage, deadline = reply.stage, monotonic() + job.budgets.seconds(reply.stage)
                     on_progress(reply)
                 case msg.Exited() | None:
-                    watch()  # a signal meant for the whole service may have reached the worker first
+                    if result is None:
+                        watch()  # a signal meant for the whole service may have reached the worker first
                     return result or _died(reply, stage, job.budgets)
-                case msg.Prepare() | msg.Score() | msg.Train():
-                    raise Refusal("the worker sent a job")
                 case _:
+                    assert isinstance(reply, msg.Result)
                     result = reply
 
     def _kill(self, channel: socket.socket) -> None:
@@ -147,12 +153,13 @@ class Worker:
             with suppress(subprocess.TimeoutExpired):
                 process.wait(EXIT_SECONDS)
 
-    def pids(self) -> set[int]:
+    @property
+    def job_pid(self) -> int | None:
+        return self._job_process.pid if self._job_process else None
+
+    def pids(self) -> list[int]:
         """Elver's own processes, which are no foreign load."""
-        found = {self._server[0].pid} if self._server else set[int]()
-        if self._job_process:
-            found.add(self._job_process.pid)
-        return found
+        return list(filter(None, (self.job_pid, self._server and self._server[0].pid)))
 
 
 def _overran(stage: msg.Stage, budgets: msg.Budgets) -> msg.Failure:

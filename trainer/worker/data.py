@@ -54,7 +54,7 @@ def training_examples(recipe: Recipe[Any, Any], dataset: Dataset) -> Selection:
     )
     if not selection.examples:
         problem = (
-            f"nothing is left to train on: {selection.left_out} examples also occur in a dev or held-out set, "
+            f"nothing is left to train on: {selection.left_out} examples also occur in a scored set, "
             f"and {selection.too_long} are too long"
         )
         raise BadData(dataset.train[0].origin, None, problem)

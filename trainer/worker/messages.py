@@ -29,6 +29,9 @@ class Dataset(Value):
     dev: tuple[Source, ...]
     heldout: Source | None
 
+    def __hash__(self) -> int:
+        return hash(self.model_dump_json())
+
 
 class Budgets(Value):
     """Seconds that a worker may stay silent in each stage."""
@@ -74,7 +77,11 @@ class Train(_Job):
     experiment: Experiment
     gates: Gates
     device: str
-    lease: Path
+    lease: Path | None
+    """None when the caller holds it already."""
+    checkpoint_seconds: float
+    gpu_memory_gb: float | None
+    low_priority: bool
 
 
 class Forked(Value):
@@ -86,6 +93,11 @@ class Progress(Value):
     kind: Literal["progress"] = "progress"
     stage: Stage
     share_done: float = 0
+
+
+class GpuMemory(Value):
+    kind: Literal["gpu_memory"] = "gpu_memory"
+    reserved_bytes: int
 
 
 class Exited(Value):
@@ -124,7 +136,7 @@ class Failure(Value):
 
 Job = Prepare | Score | Train
 Result = Ready | Scored | Trained | LeaseTaken | Failure
-Reply = Forked | Progress | Exited | Result
+Reply = Forked | Progress | GpuMemory | Exited | Result
 
 
 class Envelope(Value):

@@ -1,11 +1,11 @@
 """Scores weights on the pinned sets, and remembers the counts so that a parent is scored only once."""
 
+import hashlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 import safetensors.numpy
-from safetensors import SafetensorError
 
 from ...ledger.values import Weights
 from ...recipes.recipe import Counts
@@ -22,8 +22,11 @@ class Scorer:
         self._dataset, self._device, self._cache = dataset.but(train=()), device, cache
         self._used: dict[str, Counts] = {}
         self._stored: dict[str, Counts] = {}
-        with suppress(OSError, SafetensorError):
-            self._stored = safetensors.numpy.load(cache.read_bytes())
+        with suppress(OSError):
+            # The cache is not synced, so it carries a hash that shows whether it is whole.
+            stored = cache.read_bytes()
+            if hashlib.sha256(stored[32:]).digest() == stored[:32]:
+                self._stored = safetensors.numpy.load(stored[32:])
 
     def counts(self, model: Model, source: Source) -> Counts:
         key = f"{model.sha256}/{source.sha256}"
@@ -47,7 +50,8 @@ class Scorer:
 
     def remember(self) -> None:
         """Keep what this job used, which is all that the next can need."""
-        disk.put(self._cache, safetensors.numpy.save(self._used))
+        data = safetensors.numpy.save(self._used)
+        disk.put_unsynced(self._cache, hashlib.sha256(data).digest() + data)
 
 
 def score_job(job: Score, report: Callable[[Progress], None]) -> Scored:

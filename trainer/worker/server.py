@@ -2,6 +2,7 @@
 
 import gc
 import os
+import select
 import signal
 import socket
 import sys
@@ -13,6 +14,7 @@ from typing import NoReturn
 
 import torch
 
+from ...ledger.names import CPU
 from ...recipes.errors import Diverged, RecipeError
 from ..disk import NO_ROOM
 from . import messages as msg
@@ -22,6 +24,7 @@ from .train import JobFailed, train_job
 
 # The controller's own deadline should come first, since it can say more.
 OWN_DEADLINE_GRACE_SECONDS = 5
+MEMORY_REPORT_SECONDS = 0.04
 
 
 def serve() -> None:
@@ -64,7 +67,12 @@ def _work(job: msg.Score | msg.Train, channel: socket.socket, threads: int) -> N
         channel.send(msg.pack(progress))
 
     def end_with_controller() -> None:
+        on_gpu = isinstance(job, msg.Train) and job.device != CPU
         with suppress(OSError):
+            # Where PIDs are hidden, this is how the controller tells the worker's memory from anyone else's.
+            while on_gpu and not select.select([channel], [], [], MEMORY_REPORT_SECONDS)[0]:
+                reserved = torch.cuda.max_memory_reserved(0) if torch.cuda.is_initialized() else 0
+                channel.send(msg.pack(msg.GpuMemory(reserved_bytes=reserved)))
             channel.recv(1)
         os.killpg(0, signal.SIGKILL)
 

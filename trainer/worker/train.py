@@ -5,13 +5,15 @@ It never installs and never writes the log.
 
 import os
 from collections.abc import Callable
+from math import inf
 from time import monotonic
 
+import psutil
 import torch
 
 from ...ledger.errors import Refusal
 from ...ledger.events import FailureReason
-from ...ledger.policy import CPU
+from ...ledger.names import CPU
 from ...ledger.values import Effort, Trial
 from ...projections.retention import STATE_FILE
 from ...recipes.errors import BadWeights
@@ -29,7 +31,8 @@ from .schedule import Schedule
 from .scores import Scorer
 from .working import Working, load_working, save_working
 
-CHECKPOINT_SECONDS = 60
+# Saving may take at most about this share of the time.
+CHECKPOINT_SHARE = 0.1
 
 Report = Callable[[msg.Progress], None]
 
@@ -41,12 +44,17 @@ class JobFailed(Refusal):
 
 
 def train_job(job: msg.Train, report: Report) -> msg.Trained | msg.LeaseTaken:
-    while not take_lease(job.lease):
+    while job.lease and not take_lease(job.lease):
         if job.experiment.plan != "fit":
             return msg.LeaseTaken()
         report(msg.Progress(stage="waiting"))
     leased_at = monotonic()
+    if job.low_priority:
+        _lower_priority()
     device = open_device(job.device)
+    if job.gpu_memory_gb and device != CPU:
+        total_bytes = torch.cuda.mem_get_info()[1]
+        torch.cuda.set_per_process_memory_fraction(min(1.0, job.gpu_memory_gb * 10**9 / total_bytes))
     parent = load_model(job.weights)
     corpus, _ = training_corpus(job.dataset, parent.spec)
     # Working state descends from the weights that the log knows; other weights start it afresh.
@@ -60,18 +68,20 @@ def train_job(job: msg.Train, report: Report) -> msg.Trained | msg.LeaseTaken:
     report_share(0)
     carrying = job.experiment.plan == "carry"
     schedule = Schedule(job.experiment, corpus, working.visits, working.state.steps, report_share)
-    state, total_loss, step_seconds = working.state, 0.0, 0.0
+    state, total_loss, step_seconds, save_seconds = working.state, 0.0, 0.0, 0.0
     while not schedule.finished:
         began = monotonic()
-        steps = schedule.steps_for(CHECKPOINT_SECONDS if carrying else float("inf"))
-        state, loss = train(parent.spec, state, steps, job.experiment.seed ^ (schedule.steps << 32), device)
-        total_loss, step_seconds = (
-            total_loss + loss,
-            step_seconds + monotonic() - max(began, schedule.started),
+        steps = schedule.steps_for(
+            max(job.checkpoint_seconds, save_seconds / CHECKPOINT_SHARE) if carrying else inf
         )
+        state, loss = train(parent.spec, state, steps, job.experiment.seed ^ (schedule.steps << 32), device)
+        trained = monotonic()
+        total_loss += loss
+        step_seconds += trained - max(began, schedule.started)
         report(msg.Progress(stage="scoring", share_done=schedule.finished))
         if carrying:
             save_working(job.folder / STATE_FILE, Working(state, schedule.visits), corpus)
+            save_seconds = monotonic() - trained
 
     scorer = Scorer(job.dataset, device, job.cache)
     candidate, after = _save_candidate(job, parent, state.average if carrying else state.parameters, scorer)
@@ -110,7 +120,7 @@ def _save_candidate(
 ) -> tuple[Model, tuple[float, ...]]:
     """What is scored is what the file holds, read back."""
     path = job.folder / CANDIDATE_FILE
-    disk.put(path, pack_weights(parent.spec, weights))
+    disk.put_unsynced(path, pack_weights(parent.spec, weights))
     try:
         candidate = load_model(path)
         if candidate.spec != parent.spec:
@@ -118,6 +128,12 @@ def _save_candidate(
         return candidate, scorer.dev_scores(candidate)
     except BadWeights as error:
         raise JobFailed("bad_candidate", f"the saved candidate is unusable: {error}") from None
+
+
+def _lower_priority() -> None:
+    # Not the very lowest: those can starve a worker past its budgets while it holds the device.
+    os.nice(10)
+    psutil.Process().ionice(psutil.IOPRIO_CLASS_BE, 7)
 
 
 def open_device(device: str) -> str:

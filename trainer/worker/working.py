@@ -32,7 +32,7 @@ def save_working(path: Path, working: Working, corpus: Corpus) -> None:
         "fingerprints": torch.tensor(corpus.fingerprints),
         "visits": torch.tensor(working.visits),
     }
-    disk.put(path, pack_tables(working.state.tables() | {"position": position}))
+    disk.put_unsynced(path, pack_tables(working.state.tables() | {"position": position}))
 
 
 def load_working(source: Source, corpus: Corpus) -> Working | None:

@@ -1,0 +1,90 @@
+"""What a sample of a GPU means, before a round and during one."""
+
+import os
+from collections.abc import Collection
+from contextlib import suppress
+
+from ...ledger.policy import Policy
+from ...ledger.values import Reading
+from . import processes
+from .nvml import GpuProcess, Sample
+
+MB = 2**20
+# What NVML's older memory query adds for the driver itself, at most.
+RESERVED_BYTES = 768 * MB
+# What a CUDA context and its libraries hold beyond torch's own allocations, at most.
+CONTEXT_BYTES = 1536 * MB
+
+
+def _in_use_by(reading: Reading, foreign: list[GpuProcess]) -> Reading:
+    names = ", ".join(processes.describe(pid) for pid in sorted({process.pid for process in foreign}))
+    return reading.but(verdict="busy", cause=names, detail=f"{reading.device} is in use by {names}")
+
+
+def _foreign(sample: Sample, policy: Policy, own: Collection[int] = ()) -> list[GpuProcess]:
+    others = (process for process in sample.compute if process.pid not in own)
+    return [process for process in others if not processes.is_ignored(process.pid, policy.ignore_processes)]
+
+
+def _reading(uuid: str, sample: Sample) -> Reading:
+    return Reading(device=uuid, verdict="idle", utilization=sample.utilization, used_bytes=sample.used_bytes)
+
+
+def occupancy(uuid: str, sample: Sample, policy: Policy) -> Reading:
+    """Who is on the GPU, leaving its utilisation aside. A desktop's graphics processes do not count."""
+    reading = _reading(uuid, sample)
+    if foreign := _foreign(sample, policy):
+        return _in_use_by(reading, foreign)
+    # An empty list proves nothing where PIDs are hidden, so memory is the cross-check.
+    listed = {process.pid: process.used_bytes for process in sample.compute + sample.graphics}
+    if None in listed.values():
+        return reading
+    unexplained = (
+        sample.used_bytes - sum(filter(None, listed.values())) - RESERVED_BYTES * sample.includes_reserved
+    )
+    if unexplained > policy.unexplained_memory_mb * MB:
+        detail = (
+            f"{uuid} has {unexplained // MB} MB in use by processes that cannot be seen from here, "
+            f"above unexplained_memory_mb = {policy.unexplained_memory_mb}"
+        )
+        return reading.but(verdict="busy", cause="memory", detail=detail)
+    return reading
+
+
+class Intruders:
+    """Tells the round's own worker from everyone else, also where PIDs are hidden or are the host's."""
+
+    def __init__(self, admitted: Reading, policy: Policy) -> None:
+        self._admitted, self._policy = admitted, policy
+        self._pids_match = processes.shares_host_pids()
+        self._grown = False
+        self.own_pids: set[int] = set()
+
+    def look(self, sample: Sample, worker_pid: int | None, worker_bytes: int | None) -> Reading | None:
+        """`worker_bytes` is the most that torch has reserved; None until the worker opens the GPU."""
+        reading = _reading(self._admitted.device, sample)
+        if family := {process.pid for process in sample.compute if _group_of(process.pid) == worker_pid}:
+            self.own_pids, self._pids_match = family, True
+        foreign = _foreign(sample, self._policy, self.own_pids)
+        if len(foreign) == 1 and not (self._pids_match or self.own_pids or worker_bytes is None):
+            # The worker, under a PID that means nothing here. If it is someone else, a second follows.
+            self.own_pids, foreign = {foreign[0].pid}, []
+        if foreign:
+            return _in_use_by(reading, foreign)
+
+        own = [process.used_bytes for process in sample.compute if process.pid in self.own_pids]
+        estimate = 0 if worker_bytes is None else worker_bytes + CONTEXT_BYTES
+        own_bytes = sum(filter(None, own)) if own and all(own) else estimate
+        growth = sample.used_bytes - (self._admitted.used_bytes or 0) - own_bytes
+        # It must show twice, since the total and the worker's share are not read at the same instant.
+        was_grown, self._grown = self._grown, growth > self._policy.unexplained_memory_mb * MB
+        if was_grown and self._grown:
+            detail = f"memory on {reading.device} grew by {growth // MB} MB that are not the worker's"
+            return reading.but(verdict="busy", cause="memory", detail=detail)
+        return None
+
+
+def _group_of(pid: int) -> int:
+    with suppress(OSError, OverflowError):
+        return os.getpgid(pid) if pid > 0 else -1
+    return -1

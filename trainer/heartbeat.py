@@ -1,0 +1,26 @@
+"""Keeps `status.json` fresh while the controller lives."""
+
+from ..projections.status import status_of
+from .run import Run
+
+HEARTBEAT_SECONDS = 10
+
+
+class Heartbeat:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._written_at = 0.0
+        self._written_for: tuple[int, dict[str, str]] | None = None
+
+    def beat(self, *, alive: bool = True) -> None:
+        """Cheap enough to call many times a second: it writes only news, or when the last is getting old."""
+        run = self._run
+        state, elapsed = run.state(), run.clock.elapsed()
+        markers = run.markers(state)
+        if (
+            not alive
+            or self._written_for != (state.seq, markers)
+            or elapsed - self._written_at >= HEARTBEAT_SECONDS
+        ):
+            self._written_at, self._written_for = elapsed, (state.seq, markers)
+            run.write_status(status_of(state, markers, int(run.clock.now()), alive))
