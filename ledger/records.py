@@ -1,10 +1,12 @@
 """An event as it is stored: numbered, timed and chained to the one before."""
 
 import hashlib
+import math
 from functools import cache
 from typing import NamedTuple, get_args
 
 from pydantic import ValidationError
+from pydantic_core import to_json
 
 from .errors import CorruptLog, Refusal
 from .events import Event
@@ -39,7 +41,11 @@ def row_hash(previous: str, seq: int, at: float, kind: str, version: int, payloa
 
 
 def encode(previous: Head, at: float, event: Event) -> Row:
-    fields = (previous.seq + 1, float(at), event.kind, EVENT_VERSION, event.model_dump_json(exclude={"kind"}))
+    if not math.isfinite(at):
+        raise Refusal(f"nothing was recorded, because the clock reads {at}")
+    # `model_dump_json` would turn a NaN that skipped validation into null, which an optional field accepts.
+    payload = to_json(event.model_dump(exclude={"kind"}), inf_nan_mode="constants").decode()
+    fields = (previous.seq + 1, float(at), event.kind, EVENT_VERSION, payload)
     return (*fields, row_hash(previous.hash, *fields))
 
 
@@ -55,4 +61,5 @@ def decode(previous: Head, row: Row) -> Record:
         return Record(seq, at, event_types()[kind].model_validate_json(payload), stored_hash)
     except ValidationError as error:
         first = error.errors()[0]
-        raise CorruptLog(seq, f"not a valid {kind} event ({first['loc']}: {first['msg']})") from None
+        place = ".".join(map(str, first["loc"])) or "payload"
+        raise CorruptLog(seq, f"the {kind} event is not valid ({place}: {first['msg']})") from None

@@ -12,6 +12,7 @@ from .state import State
 StateName = Literal["current", "verified"]
 
 _COLUMNS = tuple(Summary.model_fields)
+_STATE_COLUMNS = ("name", "hash", "state")
 
 
 def recreate(connection: sqlite3.Connection) -> None:
@@ -24,7 +25,7 @@ def recreate(connection: sqlite3.Connection) -> None:
 
 def load_state(connection: sqlite3.Connection, name: StateName) -> tuple[State, str] | None:
     """A stored state and the hash of its last event; None if it is absent or has another shape."""
-    if not _has_table(connection, "state"):
+    if _columns(connection, "state") != _STATE_COLUMNS:
         return None
     row = connection.execute("SELECT state, hash FROM state WHERE name = ?", (name,)).fetchone()
     try:
@@ -47,13 +48,13 @@ def summaries(connection: sqlite3.Connection, first: int = 0) -> Iterator[Summar
         yield Summary.model_construct(None, **dict(zip(_COLUMNS, row, strict=True)))
 
 
-def has_rounds(connection: sqlite3.Connection, count: int) -> bool:
-    """Whether the table has today's columns and runs from the first round to the last."""
-    if tuple(row[1] for row in connection.execute("PRAGMA table_info(rounds)")) != _COLUMNS:
+def are_in_place(connection: sqlite3.Connection, count: int) -> bool:
+    """Whether both tables have today's columns, and hold the first and the last of `count` rounds."""
+    if (_columns(connection, "state"), _columns(connection, "rounds")) != (_STATE_COLUMNS, _COLUMNS):
         return False
     ends = connection.execute('SELECT (SELECT min("index") FROM rounds), (SELECT max("index") FROM rounds)')
     return ends.fetchone() == ((0, count - 1) if count else (None, None))
 
 
-def _has_table(connection: sqlite3.Connection, name: str) -> bool:
-    return bool(connection.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (name,)).fetchone())
+def _columns(connection: sqlite3.Connection, table: str) -> tuple[str, ...]:
+    return tuple(row[0] for row in connection.execute("SELECT name FROM pragma_table_info(?)", (table,)))

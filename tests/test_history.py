@@ -1,0 +1,142 @@
+"""The projections are derived: losing them changes nothing, and a start replays only the newest events."""
+
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from elver.ledger import events as ev
+from elver.ledger import log as log_module
+from elver.ledger.errors import CorruptLog, Refusal
+from elver.projections.fold import fold
+from elver.projections.history import VERIFIED_STRIDE
+from elver.trainer.run import Run
+
+LOSSES = [
+    "DELETE FROM state; DELETE FROM rounds",
+    "DELETE FROM state",
+    "DELETE FROM rounds",
+    'DELETE FROM rounds WHERE "index" = 1',
+    "DROP TABLE state; DROP TABLE rounds",
+    "DROP TABLE state",
+    "DROP TABLE rounds",
+    "ALTER TABLE rounds DROP COLUMN seed",
+    "ALTER TABLE state DROP COLUMN hash",
+    "UPDATE state SET state = '{}'",
+]
+
+
+def execute(world, script):
+    with closing(sqlite3.connect(world.root / "ledger.db")) as connection:
+        connection.executescript(script)
+
+
+def damage_event(world, seq):
+    execute(world, f"DROP TRIGGER IF EXISTS events_no_update; UPDATE events SET at = 0 WHERE seq = {seq}")
+
+
+def fill_to(world, seq):
+    filler = ev.MarkerSet(marker="PAUSE", user="test", note="")
+    while missing := seq - world.state.seq:
+        world.run.append(*[filler] * min(missing, 333))
+
+
+@pytest.fixture
+def world(make_world):
+    world = make_world()
+    world.play(81.0, 70.0, 82.0)
+    return world
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_deleting_the_projections_and_replaying_gives_the_same_state(world, loss):
+    state, rounds = world.state, world.run.history.rounds()
+    assert [summary.outcome for summary in rounds] == ["installed", "rejected", "installed"]
+    execute(world, loss)
+    with Run(world.root) as run:
+        assert (run.state(), run.history.rounds()) == (state, rounds)
+        assert run.history.audit()[1]
+        assert run.history.rebuild() == state
+        assert run.history.audit() == (state, [])
+        assert run.history.rounds() == rounds
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_a_running_controller_outlives_its_projections(world, loss):
+    rounds = world.run.history.rounds()
+    execute(world, loss)
+    assert world.run.history.rounds() == rounds
+    (summary,) = world.play(83.0)
+    assert (summary.index, summary.seed, summary.outcome) == (3, 45, "installed")
+    assert world.run.history.rounds() == [*rounds, summary]
+    assert world.state == fold(world.run.history.log.records())
+
+
+def test_a_start_mends_a_stored_state_that_differs_from_the_log(world):
+    execute(world, "UPDATE state SET state = json_set(state, '$.floor', 99)")
+    assert [seq for seq, _ in world.run.history.audit()[1]] == [world.state.seq]
+    assert world.start().state.floor == 0
+    assert world.run.history.audit()[1] == []
+
+
+def test_events_and_projections_change_together_or_not_at_all(world):
+    before = world.state
+    with pytest.raises(Refusal, match="nothing was recorded"):
+        world.run.append(ev.FloorMoved(floor=50), ev.Pruned())
+    assert world.run.history.audit() == (before, [])
+
+
+@pytest.fixture
+def replayed(monkeypatch):
+    """The sequence numbers that are read from the log."""
+    numbers, decode = [], log_module.decode
+
+    def counting(previous, row):
+        numbers.append(row[0])
+        return decode(previous, row)
+
+    monkeypatch.setattr(log_module, "decode", counting)
+    return numbers
+
+
+def test_a_start_replays_only_the_tail_and_status_replays_nothing(world, replayed):
+    for length, point in ((1999, 0), (2000, 1000), (2999, 1000), (3100, 2000)):
+        fill_to(world, length)
+        replayed.clear()
+        with Run(world.root) as run:
+            assert run.status().seq == length
+            assert replayed == []
+            assert run.history.verified_state() == world.state
+        assert replayed == list(range(point + 1, length + 1))
+
+    state = world.run.history.rebuild()
+    replayed.clear()
+    assert world.run.history.verified_state() == state
+    assert replayed == list(range(2001, 3101))
+
+
+def test_a_start_finds_damage_in_the_tail_and_an_audit_finds_it_anywhere(world):
+    fill_to(world, 2100)
+    damage_event(world, 500)
+    assert world.run.history.verified_state().seq == 2100
+    with pytest.raises(CorruptLog, match="sequence number 500:"):
+        world.run.history.audit()
+    damage_event(world, 1500)
+    with pytest.raises(CorruptLog):
+        world.start()
+
+
+def test_the_verified_point_never_moves_past_damage(world):
+    fill_to(world, 2 * VERIFIED_STRIDE - 1)
+    damage_event(world, 500)
+    with pytest.raises(CorruptLog, match="sequence number 500:"):
+        fill_to(world, 2 * VERIFIED_STRIDE)
+
+
+@pytest.mark.parametrize("change", ["hash = 'other'", "state = json_set(state, '$.phase', 'pruning')"])
+def test_a_damaged_verified_point_does_not_condemn_a_sound_log(world, change):
+    fill_to(world, 2100)
+    world.play(83.0)
+    state = world.state
+    execute(world, f"UPDATE state SET {change} WHERE name = 'verified'")
+    assert world.run.history.verified_state() == state
