@@ -3,7 +3,9 @@
 import hashlib
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from textwrap import shorten
 from typing import Any, NoReturn
 
 import torch
@@ -19,6 +21,15 @@ Table = Mapping[str, Tensor]
 class Spec:
     text: str
     """The whole spec as canonical JSON, which leaves no part of it open to change."""
+
+    def __post_init__(self) -> None:
+        with suppress(ValueError, RecursionError):
+            match json.loads(self.text):
+                case {"recipe": str(), "blueprint": dict(), "initial_seed": int()}:
+                    return
+                case _:
+                    pass
+        raise BadWeights("the spec is damaged")
 
     @classmethod
     def seal(cls, recipe: str, blueprint: Blueprint, initial_seed: int) -> "Spec":
@@ -46,11 +57,14 @@ class Spec:
 
     def bind(self, weights: Table, device: str = "cpu") -> nn.Module:
         """A private module that holds a copy of `weights`."""
-        module = self._build()
+        try:
+            module = self._build()
+        except (LookupError, TypeError, ValueError) as error:
+            raise BadWeights(f"the spec is damaged, or from another release ({error!r})") from None
         try:
             module.load_state_dict(weights)
         except RuntimeError as error:
-            raise BadWeights(f"the weights do not fit their spec: {' '.join(str(error).split())}") from None
+            raise BadWeights(f"the weights do not fit their spec: {shorten(str(error), 300)}") from None
         return module.to(device).eval()
 
     def _build(self) -> nn.Module:

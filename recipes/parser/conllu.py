@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from reprlib import repr as brief
 
 from ..errors import BadData
 
@@ -65,8 +66,11 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
         with path.open(encoding="utf-8-sig") as file:
             while line := file.readline(MAX_LINE_CHARACTERS + 1):
                 number += 1
+                if len(line := line.removesuffix("\n")) > MAX_LINE_CHARACTERS:
+                    problem = f"the line is longer than the limit of {MAX_LINE_CHARACTERS:,} characters"
+                    raise BadData(path, number, problem)
                 # Joining files with `cat` leaves byte-order marks inside.
-                yield number, line.removesuffix("\n").removeprefix("\ufeff")
+                yield number, line.removeprefix("\ufeff")
     except UnicodeDecodeError as error:
         line = number + 1 + error.object.count(b"\n", 0, error.start)
         raise BadData(path, line, "this is not UTF-8 text; save the file as UTF-8") from None
@@ -75,8 +79,6 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
 
 
 def _add_line(sentence: Sentence, line: str) -> str | None:
-    if len(line) > MAX_LINE_CHARACTERS:
-        return f"the line is longer than the limit of {MAX_LINE_CHARACTERS:,} characters"
     if len(sentence.lines) >= MAX_LINES:
         return f"the sentence is longer than the limit of {MAX_LINES:,} lines"
     sentence.lines.append(line)
@@ -97,7 +99,7 @@ def _add_line(sentence: Sentence, line: str) -> str | None:
     if _RANGE_OR_EMPTY_NODE.fullmatch(columns[ID]):
         return None
     hint = "; is a blank line missing before it?" if columns[ID] == "1" else ""
-    return f"expected word {expected}, found ID {columns[ID]!r}{hint}"
+    return f"expected word {expected}, found ID {brief(columns[ID])}{hint}"
 
 
 def read_trees(path: Path) -> Iterator[Sentence]:
@@ -115,12 +117,12 @@ def _tree_fault(sentence: Sentence) -> tuple[int, str] | None:
     for index, word in enumerate(sentence.words):
         head = word[HEAD]
         if not (head.isdecimal() and len(head) < 10 and int(head) <= size):
-            return index, f"HEAD must be a number from 0 to {size}, found {head!r}"
+            return index, f"HEAD must be a number from 0 to {size}, found {brief(head)}"
         if word[DEPREL] == "_":
             return index, "DEPREL is missing; training and scoring need whole trees"
         for column in (UPOS, XPOS, DEPREL):
             if word[column] != word[column].strip():
-                return index, f"{_NAMES[column]} {word[column]!r} has spaces around it"
+                return index, f"{_NAMES[column]} {brief(word[column])} has spaces around it"
         heads.append(int(head))
     if heads.count(0) > 1:
         return heads.index(0, heads.index(0) + 1), "a second root; a sentence has one word with HEAD 0"

@@ -17,7 +17,7 @@ def best_trees(scores: NDArray[np.float32], lengths: NDArray[np.int64]) -> Heads
     for _ in range(scores.shape[1].bit_length()):
         ancestors = np.take_along_axis(ancestors, ancestors, 1)
     roots: Heads = ((heads == 0) & is_word).sum(1)
-    for sentence in np.flatnonzero(ancestors.any(1) | (roots != 1)):
+    for sentence in np.flatnonzero(ancestors.any(1) | (roots != 1) | (heads.max(1) >= lengths)):
         size = lengths[sentence]
         heads[sentence, :size] = _best_tree(
             scores[sentence, :size, :size].astype(np.float64), roots[sentence] > 1
