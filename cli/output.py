@@ -5,11 +5,12 @@ import re
 import sys
 from collections.abc import Iterable, Sequence
 
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
+# Control characters, line separators, overrides of the writing direction, and bytes that were not UTF-8.
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-def plain(text: object) -> str:
-    return _CONTROL.sub(lambda found: repr(found.group())[1:-1], str(text))
+def plain(text: object, keep: str = "") -> str:
+    return _CONTROL.sub(lambda found: found[0] if found[0] in keep else repr(found[0])[1:-1], str(text))
 
 
 def say(text: object = "") -> None:

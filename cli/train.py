@@ -1,5 +1,6 @@
 """The commands that create a run and train it."""
 
+import shlex
 import signal
 import tempfile
 from collections.abc import Callable
@@ -79,9 +80,8 @@ def init(
         overrides=overrides,
     )
     _describe(folder, created)
-    say(
-        f"Next: `elver fit {folder}` trains now, and `elver run {folder}` trains whenever the device is idle."
-    )
+    name = shlex.quote(str(folder))
+    say(f"Next: `elver fit {name}` trains now, and `elver run {name}` trains whenever the device is idle.")
 
 
 def _describe(folder: Path, created: "Created") -> None:
@@ -197,4 +197,5 @@ def demo(
         say()
         print_status(run.status())
     say()
-    say(f"These scores are on generated data. Try `elver events {folder}` or `elver verify {folder}`.")
+    name = shlex.quote(str(folder))
+    say(f"These scores are on generated data. Try `elver events {name}` or `elver verify {name}`.")

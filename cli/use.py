@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from .options import AsJson, RunFolder, open_run
-from .output import print_json, print_table
+from .output import plain, print_json, print_table
 
 app = typer.Typer()
 
@@ -28,6 +28,8 @@ def parse(folder: RunFolder, file: File, on_gpu: OnGpu = False) -> None:
         from ..trainer.commands.predict import parse
 
         sentences = parse(run, _source(file), on_gpu=on_gpu)
+    if sys.stdout.isatty():
+        sentences = (plain(sentence, keep="\t\n") for sentence in sentences)
     sys.stdout.buffer.writelines(sentence.encode() for sentence in sentences)
     sys.stdout.buffer.flush()
 

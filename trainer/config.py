@@ -4,6 +4,7 @@ import difflib
 import hashlib
 import json
 import re
+import reprlib
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,9 @@ from ..ledger.policy import Policy
 MAX_CONFIG_BYTES = 1_000_000
 
 Settings = dict[str, Any]
+
+_brief = reprlib.Repr()
+_brief.maxstring = 100
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,8 @@ def read_config(path: Path) -> Config:
         raise Refusal(f"{path}: this is not UTF-8 text; save the file as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
         raise Refusal(f"{path}: not valid TOML: {error}") from None
+    except (ValueError, RecursionError):
+        raise Refusal(f"{path}: a number is too long, or a value is nested too deeply") from None
     try:
         return Config(settings, Policy.model_validate(settings))
     except ValidationError as error:
@@ -72,13 +78,18 @@ def _first_problem(error: ValidationError) -> tuple[str, str]:
     key = str(first["loc"][0])
     if first["type"] == "extra_forbidden":
         close = difflib.get_close_matches(key, Policy.model_fields, 1)
-        return key, f"there is no setting {key!r}" + (f"; did you mean {close[0]!r}?" if close else "")
+        return key, f"there is no setting {_brief.repr(key)}" + (
+            f"; did you mean {close[0]!r}?" if close else ""
+        )
     meaning = Policy.model_fields[key].description
     if first["type"] == "missing":
         return key, f"the setting {key!r} is missing. {meaning}"
+    given = f"{key} = {_brief.repr(first['input'])}"
     if first["type"] == "string_pattern_mismatch":
-        return key, f"{key} = {first['input']!r} is not allowed. {meaning}"
-    return key, f"{key} = {first['input']!r}: {first['msg'].replace('Input should', 'it must')}"
+        return key, f"{given} is not allowed. {meaning}"
+    if first["type"] == "list_type":
+        return key, f'{given}: it must be a list, as in ["a", "b"]'
+    return key, f"{given}: {first['msg'].replace('Input should', 'it must')}"
 
 
 def parse_assignment(assignment: str) -> tuple[str, Any]:
@@ -88,7 +99,7 @@ def parse_assignment(assignment: str) -> tuple[str, Any]:
         raise Refusal(f"--set takes KEY=VALUE, not {assignment!r}")
     try:
         return key.strip(), tomllib.loads(f"value = {text}")["value"]
-    except tomllib.TOMLDecodeError:
+    except (ValueError, RecursionError):
         return key.strip(), text.strip()
 
 
@@ -99,6 +110,6 @@ def render(config: Config) -> str:
     lines = ["# After editing, run `elver reconfigure`. Relative paths start at this folder."]
     for key, field in Policy.model_fields.items():
         value = config.settings.get(key, getattr(config.policy, key))
-        assignment = tomlkit.dumps({key: "" if value is None else value}).strip()
+        assignment = f"{key} =" if value is None else tomlkit.dumps({key: value}).strip()
         lines += ["", f"# {field.description}", assignment if key in config.settings else f"# {assignment}"]
     return "\n".join(lines) + "\n"

@@ -19,7 +19,9 @@ from ..devices.choice import choose_device
 from ..gates import risen_floor
 from ..run import Run
 
-_OWN_NAMES = ("ledger.db", "ledger.head", "elver.toml", "rounds", "fits", "weights", inputs.SNAPSHOTS)
+# The log comes last: it is what makes the folder a run.
+_FIRST_NAMES = ("weights", "scores.cache", "elver.toml", "identity.json", "ledger.head", "ledger.db")
+_OWN_NAMES = (*reversed(_FIRST_NAMES), "status.json", "rounds", "fits", inputs.SNAPSHOTS)
 # Budgets leave room for a machine that is much busier than it was at `init`.
 BUDGET_FACTOR = 20
 
@@ -65,17 +67,21 @@ def init(
         **overrides,
     }
     if isinstance(lease_dir := settings.get("lease_dir"), str) and lease_dir:
-        settings["lease_dir"] = _name(root, Path(lease_dir).expanduser())
+        settings["lease_dir"] = _name(root, Path(os.path.expanduser(lease_dir)))
     policy = check_settings({"floor": 0} | settings).policy
     live = (root / policy.model).resolve()
+    if live.is_dir() or root.is_relative_to(live):
+        raise Refusal(f"{live} is a folder; --model takes a file, such as {live / 'model.safetensors'}")
+    if any(live.is_relative_to(root / name) for name in _OWN_NAMES):
+        raise Refusal(f"{live} is among the run's own files; choose another place for --model")
+    _nearest_writable(live.parent)
     if live.exists() and start_from:
         raise Refusal(
             f"{live} already holds weights, so --start-from would overwrite them; leave one of them out"
         )
 
     # Everything is made aside first, so that bad input leaves nothing behind.
-    nearest = next(folder for folder in (root, *root.parents) if folder.is_dir())
-    with tempfile.TemporaryDirectory(prefix=".elver-init-", dir=nearest) as scratch:
+    with tempfile.TemporaryDirectory(prefix=".elver-init-", dir=_nearest_writable(root)) as scratch:
         start = live if live.exists() else start_from
         created = _build(Path(scratch), root, settings, policy, start, " or ".join(chosen.values()))
         _move_in(Path(scratch), root, live, created.state)
@@ -93,6 +99,13 @@ def _require_vacant(root: Path) -> None:
             raise Refusal(f"{root} already holds {name}; choose another folder for the run")
 
 
+def _nearest_writable(folder: Path) -> Path:
+    nearest = next(path for path in (folder, *folder.parents) if path.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise Refusal(f"cannot write to {folder}: {nearest} is not a writable folder")
+    return nearest
+
+
 def _name(root: Path, path: Path) -> str:
     """Paths inside the run folder are relative, so that the folder can be moved."""
     path = path.absolute().parent.resolve() / path.name
@@ -102,12 +115,13 @@ def _name(root: Path, path: Path) -> str:
 def _build(
     scratch: Path, root: Path, settings: Settings, policy: Policy, start: Path | None, device: str
 ) -> Created:
-    from ..worker.first_weights import make_first_weights  # loads torch
-
     hashes = inputs.Hashes()
     pins = inputs.current_pins(root, policy, hashes)
     train = tuple(inputs.source(root / name, hashes.of(root / name)) for name in policy.train)
     dataset = inputs.scored_sets(root, policy, pins).but(train=train)
+
+    from ..worker.first_weights import make_first_weights  # loads torch, so a wrong path is refused first
+
     first = make_first_weights(dataset, policy.seed, start, scratch / "first", scratch / "scores.cache")
     storage.refuse_small_cap(policy.keep_rounds, policy.max_run_gb, (scratch / "first").stat().st_size)
 
@@ -144,6 +158,5 @@ def _move_in(scratch: Path, root: Path, live: Path, state: State) -> None:
     disk.ensure_folder(root)
     if not live.exists():
         vault.place(scratch / "first", live, state.installed.sha256)
-    # The log comes last: it is what makes the folder a run.
-    for name in ("weights", "scores.cache", "elver.toml", "identity.json", "ledger.head", "ledger.db"):
+    for name in _FIRST_NAMES:
         disk.publish(scratch / name, root / name)

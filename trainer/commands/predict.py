@@ -3,18 +3,24 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from ...ledger.errors import Refusal
+from ...ledger.names import CPU
 from ...recipes.corpus import Corpus
 from ...recipes.errors import BadData
 from ...recipes.parser.annotate import annotate
 from ...recipes.scoring import count_examples, score
 from ..run import Run
-from ..worker.data import Model, load_model
+from ..worker.data import Model
+from ..worker.first_weights import load_usable_model
 from ..worker.train import open_device
 
 
 def _model_and_device(run: Run, on_gpu: bool) -> tuple[Model, str]:
     state = run.state()
-    return load_model(run.model_path(state)), open_device(state.policy.devices[0]) if on_gpu else "cpu"
+    device = state.policy.devices[0] if on_gpu else CPU
+    if on_gpu and device == CPU:
+        raise Refusal("this run has no GPU; leave out --gpu")
+    return load_usable_model(run.model_path(state)), open_device(device)
 
 
 def parse(run: Run, path: Path, *, on_gpu: bool = False) -> Iterator[str]:

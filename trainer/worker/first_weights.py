@@ -5,11 +5,12 @@ from pathlib import Path
 from time import monotonic
 
 from ...ledger.values import Metric, RecipeFacts, Weights
+from ...recipes.errors import BadWeights
 from ...recipes.files import pack_weights
 from ...recipes.recipe import find_recipe
 from ...recipes.spec import Spec
 from .. import disk
-from .data import load_model, training_examples
+from .data import Model, load_model, training_examples
 from .messages import Dataset
 from .scores import Scorer
 
@@ -25,6 +26,15 @@ class FirstWeights:
     score_seconds: float
 
 
+def load_usable_model(path: Path) -> Model:
+    model = load_model(path)
+    try:
+        model.spec.bind(model.weights)
+    except BadWeights as error:
+        raise BadWeights(f"{path}: {error}") from None
+    return model
+
+
 def make_first_weights(
     dataset: Dataset, seed: int, start: Path | None, target: Path, cache: Path
 ) -> FirstWeights:
@@ -33,7 +43,7 @@ def make_first_weights(
     recipe = find_recipe(dataset.recipe)
     selection = training_examples(recipe, dataset)
     if start:
-        load_model(start)  # so that an error names the user's file
+        load_usable_model(start)  # so that an error names the user's file
         data = start.read_bytes()
     else:
         spec = Spec.seal(recipe.name, recipe.design(selection.examples), seed)
