@@ -1,6 +1,7 @@
 """The commands that check a run and mend it."""
 
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -51,8 +52,9 @@ def replay(
     with open_run(folder) as run:
         if rebuild:
             run.require_writable()
-            run.history.rebuild()
-            run.write_status()
+            with suppress(CorruptLog):  # the replay below reports it
+                run.history.rebuild()
+                run.write_status()
         result = replay(run.history.log, at)
     if isinstance(result, Corrupt):
         if as_json:
@@ -99,6 +101,7 @@ def resolve(
     """Show what is known about an uncertain or failed round, and record your decision."""
     from dataclasses import asdict
 
+    from ..projections.status import operator_needed
     from ..trainer.commands.resolve import examine, resolve
 
     with open_run(folder) as run:
@@ -121,9 +124,13 @@ def resolve(
                     "Your choice, or Enter to decide later", default="", show_default=False
                 )
         if decision:
-            resolve(run, index, decision, note)
-        if not as_json:
-            say(f"Recorded {decision!r}." if decision else "Nothing was recorded.")
+            state = resolve(run, index, decision, note)
+            if not as_json:
+                idle = "" if run.status().controller_alive else f"`elver run {folder}` goes on."
+                need = operator_needed(state)
+                say(f"Recorded {decision!r}. " + (f"The run is still paused: {need}" if need else idle))
+        elif not as_json:
+            say("Nothing was recorded. To decide, run this again with one of the choices.")
 
 
 @app.command()
@@ -134,14 +141,18 @@ def rollback(
     ] = None,
 ) -> None:
     """Install earlier weights, and pause the run until `resume`."""
+    from ..projections.retention import weights_file
     from ..trainer.commands.weights import rollback
+    from ..trainer.disk import sha256_if_present
     from ..trainer.worker.client import Worker
 
     with open_run(folder) as run, Worker(run.worker_lock) as worker:
-        floor = run.state().floor
+        floor, live = run.state().floor, sha256_if_present(run.model_path(run.state()))
         state = rollback(run, worker, to)
     score = f"dev {state.recipe.metric.name} {figure(state.installed.scores[0])}"
     say(f"Rolled back to {state.installed.sha256[:12]}, {score}.")
+    if live and (kept := folder / weights_file(live)).exists():
+        say(f"The file that was live is kept as {kept}.")
     if state.floor != floor:
         say(f"The floor followed, from {figure(floor)} to {figure(state.floor)}.")
     say(f"The run is paused; `elver resume {folder}` goes on.")
@@ -170,8 +181,10 @@ def backup(
     folder: RunFolder, target: Annotated[Path, typer.Argument(metavar="TARGET", help="A new folder.")]
 ) -> None:
     """Make a consistent copy of a run, even while its controller runs."""
-    from ..trainer.commands.backup import backup
+    from ..trainer.commands.backup import backup, outside_files
 
     with open_run(folder) as run:
         backup(run, target)
-    say(f"Copied the run to {target}, which is itself a run folder.")
+        say(f"Copied the run to {target}, which is itself a run folder.")
+        for path in outside_files(run):
+            say(f"Not copied: {path} is outside the run folder, and the copy would use it too.")

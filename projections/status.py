@@ -40,6 +40,10 @@ def status_of(
     name, detail = _activity(state, markers)
     if state.below_floor and state.policy.plan == "carry":
         detail += f"; improving candidates are held until one reaches the floor of {state.floor:g}"
+    if state.controller == "started" and not controller_alive:
+        detail += "; its controller has died, and `elver run RUN` starts another"
+    elif name == "round_active" and not controller_alive:
+        detail += "; no controller is running, and `elver run RUN` settles it"
     last_round = state.pace.next_round - 1 if state.pace.next_round else None
     return Status(
         config_sha256=state.config_sha256,
@@ -76,6 +80,11 @@ def operator_needed(state: State) -> str | None:
     return None
 
 
+def marker_detail(path: str) -> str:
+    verb = path.rpartition("/")[2].lower()
+    return f"{path} asks to {verb}; remove it to go on (in the run folder, `elver resume RUN` does)"
+
+
 def clock_time(unix: float) -> str:
     return datetime.fromtimestamp(unix).isoformat(" ", "seconds")
 
@@ -98,9 +107,9 @@ def _activity(state: State, markers: Mapping[str, str]) -> tuple[StateName, str]
     if need := operator_needed(state):
         return "paused", need
     if "STOP" in markers:
-        return "stopped", f"{markers['STOP']} asks to stop"
+        return "stopped", marker_detail(markers["STOP"])
     if "PAUSE" in markers:
-        return "paused", f"{markers['PAUSE']} asks to pause"
+        return "paused", marker_detail(markers["PAUSE"])
     if state.pace.paused_until:
         return "paused", f"paused until {clock_time(state.pace.paused_until)}"
     if state.pace.pause:

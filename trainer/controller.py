@@ -17,11 +17,10 @@ from .decide import Action, Append, Do, Inputs, Prune, Seen, Stop, Train, Wait, 
 from .devices.probe import Probe
 from .heartbeat import Heartbeat
 from .observations import Observations
-from .run import Run
+from .run import Moved, ReadOnly, Run
 from .settle import settle
 from .worker.client import Interrupted, Worker
 
-CLOCK_JUMP_SECONDS = 1
 SAME_INPUTS_RETRY_SECONDS = 300
 
 
@@ -52,7 +51,6 @@ class Controller:
         self._hashes, self._observations, self._heartbeat = inputs.Hashes(), Observations(run), Heartbeat(run)
         self._prepared: tuple[Inputs, Prepared] | None = None
         self._refused: tuple[Inputs, float, str] | None = None
-        self._clock_offset = run.clock.now() - run.clock.elapsed()
         self._last_note = ""
 
     def start(self) -> None:
@@ -63,9 +61,7 @@ class Controller:
         if not (state.attempt or state.pace.pause or state.pace.paused_until or run.markers(state)):
             inputs.require_pins(run.root, state.policy, state.pins, self._hashes)
         run.write_identity(state)
-        behind = run.clock.now() - state.at
-        jump = [ev.ClockJumped(seconds=behind)] if behind < -CLOCK_JUMP_SECONDS else []
-        run.append(*jump, ev.ControllerStarted(pid=os.getpid(), host=socket.gethostname()))
+        run.append(ev.ControllerStarted(pid=os.getpid(), host=socket.gethostname()))
 
     def request_stop(self) -> None:
         """Safe to call from a signal handler."""
@@ -75,7 +71,7 @@ class Controller:
         try:
             self._observations.flush(ev.ControllerStopped(reason=reason))
             self._heartbeat.beat(alive=False)
-        except (OSError, sqlite3.Error, CorruptLog) as error:
+        except (OSError, sqlite3.Error, Refusal) as error:
             self.note(f"the stop could not be logged: {error}")
 
     def step(self) -> Result:
@@ -85,8 +81,11 @@ class Controller:
                 result = self._step_in_turn()
         except Interrupted as stop:
             result = Wait(stop.detail, seconds=0)
+        except ReadOnly as error:
+            result = Blocked(str(error), bad_input=False)
         except (OSError, sqlite3.OperationalError) as error:
-            result = Blocked(f"cannot write in {self.run.root}: {error}", bad_input=False)
+            advice = "free some space, or check the volume and its permissions"
+            result = Blocked(f"cannot write in {self.run.root}: {error}; {advice}", bad_input=False)
         if not (isinstance(result, Wait) and result.condition in ("idle", "busy", "unknown")):
             self._probe.withdraw()
         self._heartbeat.beat()
@@ -94,7 +93,7 @@ class Controller:
 
     def _step_in_turn(self) -> Result:
         try:
-            self._follow_clock()
+            self.run.follow_clock()
             seen = Seen(self.run.clock.now(), {})
             while True:
                 state = self.run.state()
@@ -103,7 +102,7 @@ class Controller:
                 if not isinstance(performed, Seen):
                     return performed
                 seen = performed
-        except CorruptLog:
+        except (CorruptLog, Moved):
             raise
         except Refusal as refusal:
             self._observations.note("blocked", str(refusal), str(refusal))
@@ -156,11 +155,10 @@ class Controller:
         return fresh
 
     def _read_inputs(self, state: State) -> Inputs:
-        root, model = self.run.root, self.run.model_path(state)
+        root = self.run.root
         self.run.require_logged_config(state)
         inputs.require_pins(root, state.policy, state.pins, self._hashes)
-        if not model.exists():
-            raise Refusal(f"{model} is missing; `elver rollback RUN` restores it")
+        model = self.run.require_model(state)
         generation = inputs.poll_generation(root, state.policy, state.pins, self._hashes)
         return Inputs(state.config_sha256, self._hashes.of(model), generation)
 
@@ -209,12 +207,6 @@ class Controller:
         self._heartbeat.beat()
         if self.stop_requested:
             raise Interrupted("signal", "the controller was told to stop")
-
-    def _follow_clock(self) -> None:
-        offset = self.run.clock.now() - self.run.clock.elapsed()
-        if abs(jump := offset - self._clock_offset) > CLOCK_JUMP_SECONDS:
-            self.run.append(ev.ClockJumped(seconds=jump))
-        self._clock_offset = offset
 
     def _report(self, before: State, after: State) -> None:
         if after.pace.next_round > before.pace.next_round:

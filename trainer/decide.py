@@ -11,7 +11,7 @@ from ..ledger import events as ev
 from ..ledger.values import MAX_SEED, Reading
 from ..projections.retention import prunable
 from ..projections.state import State
-from ..projections.status import clock_time, cooldown_detail, operator_needed
+from ..projections.status import clock_time, cooldown_detail, marker_detail, operator_needed
 from .hours import outside_hours
 from .plans import next_seed, plan_round
 from .storage import Storage, shortage
@@ -103,11 +103,11 @@ def _unfinished(state: State) -> Action | None:
 
 def _held_back(state: State, seen: Seen) -> Action | None:
     if stop := seen.markers.get("STOP"):
-        return Stop(f"{stop} asks to stop; `elver resume RUN` clears the run's own")
+        return Stop(marker_detail(stop))
     if need := operator_needed(state):
         return Wait(need)
     if pause := seen.markers.get("PAUSE"):
-        return Wait(f"{pause} asks to pause", "marker", pause)
+        return Wait(marker_detail(pause), "marker", pause)
     if until := state.pace.paused_until:
         return (
             Wait(f"paused until {clock_time(until)}") if seen.now < until else Append(ev.Resumed(user=None))
@@ -130,7 +130,12 @@ def _news(state: State, seen: Seen) -> Action | None:
 
 def _cooldown(state: State, seen: Seen) -> Action | None:
     remaining = state.pace.cooldown_until - seen.now
-    return Wait(cooldown_detail(state), seconds=min(remaining, 1)) if remaining > 0 else None
+    if remaining <= 0:
+        return None
+    if state.observation and state.observation.condition == "blocked":
+        # The inputs were just read without complaint, and a back-off may last for days.
+        return Append(ev.Resumed(user=None))
+    return Wait(cooldown_detail(state), seconds=min(remaining, 1))
 
 
 def _room(state: State, seen: Seen) -> Action | None:

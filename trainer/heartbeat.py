@@ -1,6 +1,5 @@
 """Keeps `status.json` fresh while the controller lives."""
 
-from ..projections.status import status_of
 from .run import Run
 
 HEARTBEAT_SECONDS = 10
@@ -23,4 +22,4 @@ class Heartbeat:
             or elapsed - self._written_at >= HEARTBEAT_SECONDS
         ):
             self._written_at, self._written_for = elapsed, (state.seq, markers)
-            run.write_status(status_of(state, markers, int(run.clock.now()), alive))
+            run.write_status(run.status_at(state, int(run.clock.now()), alive))

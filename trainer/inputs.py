@@ -53,7 +53,7 @@ def require_pins(root: Path, policy: Policy, pins: Pins, hashes: Hashes) -> None
         if pinned != now:
             raise Refusal(
                 f"{root / name} has changed since it was pinned, so scores would not compare; "
-                "restore it, or adopt it with `elver reconfigure --new-dev`"
+                "restore it, or adopt it with `elver reconfigure RUN --new-dev`"
             )
 
 

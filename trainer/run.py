@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Self
 
 from ..ledger.errors import Refusal
-from ..ledger.events import Event
+from ..ledger.events import ClockJumped, Event, RunCreated
 from ..ledger.log import Log
 from ..projections.history import History
 from ..projections.state import State
@@ -21,6 +21,17 @@ from .config import read_config
 from .storage import refuse_network_volume
 
 MARKERS = ("PAUSE", "STOP")
+CLOCK_JUMP_SECONDS = 1
+# With less than this free, an append can fail.
+LOG_ROOM_BYTES = 2**16
+
+
+class ReadOnly(Refusal):
+    pass
+
+
+class Moved(Refusal):
+    pass
 
 
 class Run:
@@ -44,6 +55,9 @@ class Run:
             raise Refusal(f"{root} is not a run folder: it has no ledger.db. `elver init` makes one")
         refuse_network_volume(self.root)
         self.history = History(Log(self.root / "ledger.db", create=create), self.clock.now)
+        self._ledger_file = os.stat(self.history.log.path)
+        self._clock_offset = self.clock.now() - self.clock.elapsed()
+        self._clock_seen_at_seq: int | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -52,14 +66,41 @@ class Run:
         self.history.log.close()
 
     def state(self) -> State:
-        return self.history.state()
+        state = self.history.state()
+        self._clock_seen_at_seq = self._clock_seen_at_seq or state.seq
+        return state
 
     def append(self, *events: Event) -> State:
+        self._require_in_place()
+        # A jump is logged before anything that is timed by the new clock, or that would be moved too.
+        if not (events and isinstance(events[0], RunCreated)):
+            self.follow_clock()
         return self.history.append(*events)
+
+    def follow_clock(self) -> None:
+        """Log a jump of the wall clock once, whichever process meets it first, so that waits move with it."""
+        state, log = self.state(), self.history.log
+        now = self.clock.now()
+        offset = now - self.clock.elapsed()
+        jump = offset - self._clock_offset
+        if abs(jump) <= CLOCK_JUMP_SECONDS or any(
+            isinstance(record.event, ClockJumped)
+            for record in log.records(log.head_at(self._clock_seen_at_seq or 0))
+        ):
+            # Of a jump that nobody watched, only one back past the last event can be told from time passing.
+            jump = min(0, now - state.at)
+        if abs(jump) > CLOCK_JUMP_SECONDS:
+            state = self.history.append(ClockJumped(seconds=jump))
+        self._clock_offset, self._clock_seen_at_seq = offset, state.seq
 
     def model_path(self, state: State) -> Path:
         # Resolved, so that an install replaces the file behind a link and not the link.
         return (self.root / state.policy.model).resolve()
+
+    def require_model(self, state: State) -> Path:
+        if not (model := self.model_path(state)).exists():
+            raise Refusal(f"{model} is missing; `elver rollback RUN` restores it")
+        return model
 
     def lease_dir(self, state: State) -> Path:
         return self.root / state.policy.lease_dir
@@ -69,13 +110,27 @@ class Run:
         return {path.name: str(path) for path in paths if os.path.lexists(path)}
 
     def require_writable(self) -> None:
-        if not os.access(self.root, os.W_OK):
-            raise Refusal(f"{self.root} is read-only; the run can be read but not changed")
+        self._require_in_place()
+        if not self.is_writable():
+            raise ReadOnly(
+                f"{self.root} is read-only for {operator()}; the run can be read but not changed. "
+                "Check its mount and its permissions"
+            )
+
+    def is_writable(self) -> bool:
+        return os.access(self.root, os.W_OK) and os.access(self.history.log.path, os.W_OK)
+
+    def _require_in_place(self) -> None:
+        """The open log follows a folder that is moved, but every path would lead elsewhere."""
+        with suppress(FileNotFoundError, NotADirectoryError):
+            if os.path.samestat(os.stat(self.history.log.path), self._ledger_file):
+                return
+        raise Moved(f"{self.root} was moved, replaced or removed while in use; start again where it is now")
 
     def require_logged_config(self, state: State) -> None:
         if read_config(self.config_path).sha256 != state.config_sha256:
             raise Refusal(
-                f"{self.config_path} has changed; adopt it with `elver reconfigure`, or undo the edit"
+                f"{self.config_path} has changed; adopt it with `elver reconfigure RUN`, or undo the edit"
             )
 
     @contextmanager
@@ -92,9 +147,21 @@ class Run:
 
     def status(self) -> Status:
         state = self.state()
-        return status_of(
-            state, self.markers(state), self._last_heartbeat(state), locks.is_held(self.controller_lock)
-        )
+        return self.status_at(state, self._last_heartbeat(state), locks.is_held(self.controller_lock))
+
+    def status_at(self, state: State, heartbeat_unix: int, controller_alive: bool) -> Status:
+        status = status_of(state, self.markers(state), heartbeat_unix, controller_alive)
+        # A log that cannot be written cannot say so.
+        trouble = self._write_trouble() if controller_alive else None
+        return status.but(state="paused", detail=trouble) if trouble else status
+
+    def _write_trouble(self) -> str | None:
+        with suppress(OSError):
+            if os.statvfs(self.root).f_flag & os.ST_RDONLY:
+                return f"the volume of {self.root} is read-only; the run goes on once it can be written"
+            if disk.free_bytes(self.root) < LOG_ROOM_BYTES:
+                return f"the volume of {self.root} is full; the run goes on once there is room"
+        return None
 
     def _last_heartbeat(self, state: State) -> int:
         try:
@@ -103,12 +170,18 @@ class Run:
             return int(state.at)
 
     def write_status(self, status: Status | None = None) -> None:
-        """Not synced, and skipped on a full disk: it is derived, and is written again soon."""
-        partial = self.root / f".status.{os.getpid()}.{time.monotonic_ns()}"
-        with suppress(OSError):
+        """Not synced, and skipped where it fails: it is derived, and is written again soon."""
+        path, partial = self.root / "status.json", self.root / f".status.{os.getpid()}.{time.monotonic_ns()}"
+        with suppress(OSError, Moved):
+            self._require_in_place()
+            data = (status or self.status()).model_dump_json().encode() + b"\n"
             try:
-                partial.write_text((status or self.status()).model_dump_json() + "\n")
-                partial.replace(self.root / "status.json")
+                partial.write_bytes(data)
+                partial.replace(path)
+            except OSError:
+                # A full disk still has the old file's block. Padding saves a truncation that a reader could see.
+                with path.open("r+b", buffering=0) as file:
+                    file.write(data.ljust(path.stat().st_size))
             finally:
                 partial.unlink(missing_ok=True)
 

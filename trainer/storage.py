@@ -45,8 +45,8 @@ def shortage(state: State, storage: Storage) -> tuple[str, str] | None:
             )
     if storage.run_bytes > policy.max_run_gb * GB:
         return "run_cap", (
-            f"the run folder holds {storage.run_bytes / GB:.2f} GB, above max_run_gb = {policy.max_run_gb:g}; "
-            "the run goes on once it is smaller"
+            f"the run folder holds {storage.run_bytes / GB:.2f} GB, "
+            f"above max_run_gb = {policy.max_run_gb:g}; the run goes on once it is smaller"
         )
     return None
 

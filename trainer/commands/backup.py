@@ -21,7 +21,7 @@ def backup(run: Run, target: Path) -> None:
     if target.is_relative_to(run.root):
         raise Refusal(f"{target} is inside the run folder; choose a place outside it")
     disk.ensure_folder(target.parent)
-    turn = run.turn() if os.access(run.root, os.W_OK) else nullcontext()
+    turn = run.turn() if run.is_writable() else nullcontext()
     # The log is copied on the local disk first, since the target may be a network share.
     with (
         tempfile.TemporaryDirectory(prefix=".elver-backup-", dir=target.parent) as scratch,
@@ -39,6 +39,13 @@ def backup(run: Run, target: Path) -> None:
             if not path.is_symlink():
                 disk.sync(path)
         disk.publish(copy, target)
+
+
+def outside_files(run: Run) -> list[Path]:
+    """What the run uses beyond its folder, which a copy therefore shares with it."""
+    policy = run.state().policy
+    paths = (run.root / name for name in (policy.model, *policy.train, *policy.dev, policy.heldout) if name)
+    return [path for path in paths if not path.resolve().is_relative_to(run.root)]
 
 
 def _copy_files(root: Path, copy: Path) -> None:

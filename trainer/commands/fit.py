@@ -24,7 +24,7 @@ def fit(
         hashes = inputs.Hashes()
         run.require_logged_config(state)
         inputs.require_pins(run.root, state.policy, state.pins, hashes)
-        if lack := storage.shortage(state, storage.measure(run.root, run.model_path(state))):
+        if lack := storage.shortage(state, storage.measure(run.root, run.require_model(state))):
             raise Refusal(lack[1])
         state = adopt_live_weights(run, state, worker, watch)
         prepared = prepare(run, state, worker, hashes, watch)

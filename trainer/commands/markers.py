@@ -1,6 +1,8 @@
 """Pausing, stopping and resuming."""
 
+import os
 import re
+import sqlite3
 from typing import Literal
 
 from ...ledger.errors import Refusal
@@ -17,10 +19,13 @@ _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 def set_marker(run: Run, marker: Literal["PAUSE", "STOP"], note: str = "") -> None:
     run.require_writable()
     # The file comes first, and is empty: it must work when the log cannot be written.
-    if not (run.root / marker).exists():
+    if not os.path.lexists(run.root / marker):
         disk.write(run.root / marker, b"")
         disk.sync(run.root)
-    run.append(MarkerSet(marker=marker, user=operator(), note=note))
+    try:
+        run.append(MarkerSet(marker=marker, user=operator(), note=note))
+    except (Refusal, OSError, sqlite3.Error) as error:
+        raise Refusal(f"{run.root / marker} is in place and is obeyed, but was not logged: {error}") from None
     run.write_status()
 
 

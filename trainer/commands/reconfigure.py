@@ -40,7 +40,8 @@ def reconfigure(
         )
         if lowered and not lower_floor:
             raise Refusal(
-                f"this lowers the floor, now {state.floor:.2f}, to {policy.floor:g}; confirm with --lower-floor"
+                f"this lowers the floor, now {state.floor:.2f}, to {policy.floor:g}; "
+                "confirm with --lower-floor"
             )
 
         kept, proposed = run.root / weights_file(state.installed.sha256), state.but(policy=policy, pins=pins)
@@ -80,9 +81,8 @@ def _check_fits(run: Run, state: State, proposed: State, model_bytes: int) -> No
     policy, pace = proposed.policy, state.pace
     storage.refuse_small_cap(policy.keep_rounds, policy.max_run_gb, model_bytes)
     if policy.seed + pace.next_round <= pace.last_seed:
-        raise Refusal(
-            f"seed = {policy.seed} could repeat an earlier round's; it must be at least {state.policy.seed}"
-        )
+        least = pace.last_seed - pace.next_round + 1
+        raise Refusal(f"seed = {policy.seed} could repeat an earlier round's; it must be at least {least}")
     for device in set(policy.devices) - set(state.policy.devices):
         choose_device(device)
     model = run.model_path(proposed)
@@ -103,6 +103,8 @@ def _new_floor(state: State, policy: Policy, score: float, *, keep_risen: bool) 
 def _facts(state: State) -> dict[str, object]:
     derived = {
         "identity": state.config_sha256[:12],
+        "dev hashes": [sha256[:12] for sha256 in state.pins.dev],
+        "held-out hash": state.pins.heldout and state.pins.heldout[:12],
         "floor in force": state.floor,
         "dev scores": state.installed.scores,
     }

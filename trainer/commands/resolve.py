@@ -7,6 +7,7 @@ from ...ledger import events as ev
 from ...ledger.errors import Refusal
 from ...projections.retention import round_folder
 from ...projections.state import State
+from ...projections.status import operator_needed
 from .. import disk
 from ..install import staged_path
 from ..run import Run, operator
@@ -36,9 +37,14 @@ def examine(run: Run, index: int | None) -> Case:
     attempt = state.attempt
     if attempt and index in (None, attempt.round):
         if state.phase != "uncertain":
-            raise Refusal(f"{attempt.name} is open but not in doubt; `elver run RUN` finishes or settles it")
+            raise Refusal(
+                f"{attempt.name} is under way, or has not been examined since a crash; "
+                "`elver run RUN --once` settles it, or says that it needs your decision"
+            )
         evidence = gather(run, state)
-        choices: dict[Decision, str] = {choice: _EFFECTS[choice] for choice in allowed_choices(evidence)}
+        choices: dict[Decision, str] = {
+            choice: _EFFECTS[choice] + _sequel(choice, evidence) for choice in allowed_choices(evidence)
+        }
         return Case(attempt.name, _known(run, state, evidence), _histories(evidence), choices)
     if index is not None and index in state.holdings.failed_rounds:
         summary = run.history.rounds(index)[0]
@@ -48,7 +54,14 @@ def examine(run: Run, index: int | None) -> Case:
         ]
         return Case(f"round {index}", known, ["nothing was installed"], {"release": _EFFECTS["release"]})
     failed = ", ".join(map(str, state.holdings.failed_rounds))
-    subject = "nothing is unresolved" if index is None else f"round {index} needs no decision"
+    if index is None:
+        subject = "nothing is unresolved"
+    elif attempt and state.phase == "uncertain":
+        subject = f"it is not round {index} that needs a decision: {operator_needed(state)}"
+    elif 0 <= index < state.pace.next_round:
+        subject = f"round {index} needs no decision"
+    else:
+        subject = f"there is no round {index}"
     raise Refusal(subject + (f"; failed rounds that can be released: {failed}" if failed else ""))
 
 
@@ -67,6 +80,15 @@ def resolve(run: Run, index: int | None, decision: str, note: str = "") -> State
     return state
 
 
+def _sequel(choice: ev.Choice, evidence: Evidence) -> str:
+    """What follows where the live file is not the one that the choice leaves in the log."""
+    if evidence.live == "missing":
+        return ", so `elver rollback RUN` must then restore it"
+    if evidence.live == ("the candidate" if choice == "installed" else "the parent"):
+        return ""
+    return ", and the controller then scores it and goes on from it"
+
+
 def _known(run: Run, state: State, evidence: Evidence) -> list[str]:
     intent, model = state.open_attempt.intent, run.model_path(state)
     known = [f"the log's last installed weights are {state.installed.sha256[:12]}"]
@@ -77,7 +99,7 @@ def _known(run: Run, state: State, evidence: Evidence) -> list[str]:
     else:
         known.append("no install was intended")
     live = disk.sha256_if_present(model)
-    known.append(f"{model} is {evidence.live}" + (f" ({live[:12]})" if live else ""))
+    known.append(f"{model} holds {evidence.live} ({live[:12]})" if live else f"{model} is missing")
     return known
 
 

@@ -35,7 +35,8 @@ def serve(controller: Controller, *, once: bool = False, rounds: int | None = No
     with locks.holding(run.controller_lock, 0.5) as mine:
         if not mine:
             pids = ", ".join(str(process.pid) for process in locks.holders(run.controller_lock))
-            raise Refusal(f"{run.root} already has a controller" + (f" (pid {pids})" if pids else ""))
+            who = f" (pid {pids})" if pids else ""
+            raise Refusal(f"{run.root} already has a controller{who}; `elver stop RUN` ends it")
         controller.start()
         reason: StopReason = "error"
         try:
@@ -59,8 +60,12 @@ def _take_steps(controller: Controller, once: bool, rounds: int | None) -> StopR
         ever_unblocked = ever_unblocked or not isinstance(result, Blocked)
         if (once or rounds) and (need := operator_needed(controller.run.state())):
             raise Refusal(f"the run is paused: {need}")
+        if (once or rounds) and isinstance(result, Wait) and result.condition == "blocked":
+            raise Refusal(result.detail)
         if isinstance(result, Train):
             trained += 1
+            if once and (pause := controller.run.state().pace.pause):
+                raise Refusal(f"{pause.detail}; free some space and try again")
             if once or trained == rounds:
                 return "done"
             continue

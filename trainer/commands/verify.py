@@ -28,7 +28,7 @@ def verify(run: Run) -> Verification:
     try:
         state, stale = run.history.audit()
     except CorruptLog as error:
-        problem = f"sequence number {error.seq}: {error.problem}"
+        problem = str(error)
         return Verification(
             ok=False,
             events=head.seq,

@@ -54,19 +54,24 @@ def earlier_weights(run: Run) -> list[Earlier]:
     return found
 
 
-def _find(run: Run, name: str) -> tuple[str, Path]:
+def _named(run: Run, name: str) -> list[Earlier]:
     """`name` is the index of the round that installed them, or the start of their hash."""
-    if len(name) < SHORTEST_HASH:
-        matches = [
-            weights for weights in earlier_weights(run) if str(weights.round) == name and name.isdecimal()
-        ]
-    else:
-        matches = [weights for weights in earlier_weights(run) if weights.sha256.startswith(name)]
+    matches = [
+        weights
+        for weights in earlier_weights(run)
+        if (weights.round is not None and name in (str(weights.round), f"{weights.round:08}"))
+        or (len(name) >= SHORTEST_HASH and weights.sha256.startswith(name))
+    ]
     if len({weights.sha256 for weights in matches}) != 1:
         raise Refusal(
             f"{name!r} is neither a round that installed weights nor at least {SHORTEST_HASH} leading digits "
             "of their hash; `elver weights RUN` lists them"
         )
+    return matches
+
+
+def _find(run: Run, name: str) -> tuple[str, Path]:
+    matches = _named(run, name)
     for weights in matches:
         if weights.path and disk.sha256(run.root / weights.path) == weights.sha256:
             return weights.sha256, run.root / weights.path
@@ -77,9 +82,12 @@ def _find(run: Run, name: str) -> tuple[str, Path]:
 
 def pin(run: Run, name: str | None, *, pinned: bool = True) -> str:
     with settled_turn(run) as state:
-        sha256, path = _find(run, name or state.installed.sha256)
+        name = name or state.installed.sha256
         if pinned:
+            sha256, path = _find(run, name)
             vault.keep(run.root, path, sha256)
+        elif (sha256 := _named(run, name)[0].sha256) not in state.holdings.pinned:
+            raise Refusal(f"the weights {sha256[:12]} are not pinned; `elver weights RUN` shows which are")
         run.append(ev.WeightsPinned(sha256=sha256, pinned=pinned, user=operator()))
         return sha256
 
@@ -101,7 +109,7 @@ def rollback(run: Run, worker: Worker, name: str | None = None) -> State:
         if not restoring and not reaches_floor(state.recipe.metric, state.policy.floor, weights.scores[0]):
             raise Refusal(
                 f"the weights {sha256[:12]} score {weights.scores[0]:.2f}, short of the configured floor of "
-                f"{state.policy.floor:g}; edit it and run `elver reconfigure --lower-floor` first"
+                f"{state.policy.floor:g}; edit it and run `elver reconfigure RUN --lower-floor` first"
             )
         state = _preserve_live(run, state, worker, live)
         state = run.append(
