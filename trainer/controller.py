@@ -88,7 +88,7 @@ class Controller:
             result = Blocked(f"cannot write in {self.run.root}: {error}; {advice}", bad_input=False)
         if not (isinstance(result, Wait) and result.condition in ("idle", "busy", "unknown")):
             self._probe.withdraw()
-        self._heartbeat.beat()
+        self._heartbeat.beat(unlogged_news=isinstance(result, Blocked) and not result.bad_input)
         return result
 
     def _step_in_turn(self) -> Result:

@@ -11,13 +11,14 @@ class Heartbeat:
         self._written_at = 0.0
         self._written_for: tuple[int, dict[str, str]] | None = None
 
-    def beat(self, *, alive: bool = True) -> None:
+    def beat(self, *, alive: bool = True, unlogged_news: bool = False) -> None:
         """Cheap enough to call many times a second: it writes only news, or when the last is getting old."""
         run = self._run
         state, elapsed = run.state(), run.clock.elapsed()
         markers = run.markers(state)
         if (
             not alive
+            or unlogged_news
             or self._written_for != (state.seq, markers)
             or elapsed - self._written_at >= HEARTBEAT_SECONDS
         ):

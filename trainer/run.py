@@ -179,7 +179,7 @@ class Run:
                 partial.write_bytes(data)
                 partial.replace(path)
             except OSError:
-                # A full disk still has the old file's block. Padding saves a truncation that a reader could see.
+                # A full disk still has the old file's block. Padded, since a reader could see a truncation.
                 with path.open("r+b", buffering=0) as file:
                     file.write(data.ljust(path.stat().st_size))
             finally:
