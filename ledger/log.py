@@ -15,6 +15,9 @@ from .records import GENESIS, Head, Record, decode, encode
 
 FORMAT = 1
 
+# Such a connection takes no locks, cannot write, and does not see what is written later.
+_AT_REST = "immutable=1"
+
 
 class Log:
     """One connection to `ledger.db`.
@@ -26,11 +29,27 @@ class Log:
     def __init__(self, path: Path, *, create: bool = False) -> None:
         self.path = path
         self._head_path = path.with_suffix(".head")
+        self._open(create)
+
+    def _open(self, create: bool = False) -> None:
+        try:
+            self._connect(_open_mode(self.path, create), create)
+        except sqlite3.OperationalError as error:
+            # A full disk has no room for the WAL's index, but a database at rest can be read without one.
+            wal = Path(f"{self.path}-wal")
+            if create or error.sqlite_errorname != "SQLITE_IOERR_SHMSIZE":
+                raise
+            if wal.exists() and wal.stat().st_size:
+                raise
+            self._connect(_AT_REST, create)
+
+    def _reopen(self) -> None:
+        self.close()
+        self._open()
+
+    def _connect(self, mode: str, create: bool) -> None:
         self.connection = sqlite3.connect(
-            f"{path.absolute().as_uri()}?{_open_mode(path, create)}",
-            uri=True,
-            isolation_level=None,
-            timeout=30,
+            f"{self.path.absolute().as_uri()}?{mode}", uri=True, isolation_level=None, timeout=30
         )
         # Damaged text must reach the hash check, which can name the event.
         self.connection.text_factory = partial(bytes.decode, errors="replace")
@@ -39,6 +58,7 @@ class Log:
         except BaseException:
             self.close()
             raise
+        self._at_rest = mode == _AT_REST
 
     def _prepare(self, create: bool) -> None:
         (stored_format,) = self.connection.execute("PRAGMA user_version").fetchone()
@@ -90,6 +110,8 @@ class Log:
             return
         # Read first: a head recorded after the view began would look like a log cut short.
         recorded = self._recorded_head()
+        if self._at_rest and recorded.seq > self.head().seq:
+            self._reopen()
         with self._transaction("BEGIN"):
             self._check_reaches(recorded)
             yield
@@ -97,6 +119,10 @@ class Log:
     @contextmanager
     def writing(self) -> Generator[None]:
         """One durable transaction. Writers take turns, which avoids a WAL fault in SQLite before 3.51.3."""
+        if self._at_rest:
+            self._reopen()
+        if self._at_rest:
+            raise Refusal(f"{self.path} cannot be written: the disk is full, or the run is read-only")
         with self._writer_lock() as descriptor:
             with self._transaction("BEGIN IMMEDIATE"):
                 self._check_reaches(self._recorded_head())
@@ -177,4 +203,4 @@ def _open_mode(path: Path, create: bool) -> str:
     if os.access(path.parent, os.W_OK) and os.access(path, os.W_OK):
         return "mode=rw"
     # Without write access SQLite cannot open a cleanly closed WAL database, unless told it is at rest.
-    return "mode=ro" if Path(f"{path}-wal").exists() else "immutable=1"
+    return "mode=ro" if Path(f"{path}-wal").exists() else _AT_REST

@@ -5,6 +5,7 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from unittest.mock import patch
 
 import pytest
 from pydantic import ValidationError
@@ -120,6 +121,19 @@ def test_a_reader_keeps_its_view_and_does_not_hold_up_a_writer(log):
         with log.writing():
             log.append(log.head(), 1.0, ev.Resumed(user=None))
         assert (reader.head().seq, log.head().seq) == (3, 4)
+
+
+def test_a_log_opened_while_it_could_not_be_written_follows_later_writes(log):
+    log.close()
+    with patch("os.access", return_value=False):
+        reader, writer = Log(log.path), Log(log.path)
+        with pytest.raises(Refusal, match="cannot be written"), writer.writing():
+            pass
+    with closing(reader), closing(writer):
+        with writer.writing():
+            writer.append(writer.head(), 1.0, ev.Resumed(user=None))
+        with reader.reading():
+            assert reader.head().seq == 4
 
 
 def test_a_newer_format_or_event_asks_for_an_upgrade(log, raw):
