@@ -133,11 +133,11 @@ def test_parse_and_eval_name_the_file_that_is_wrong(tiny_run, command):
 )
 def test_a_bad_edit_stops_training_with_one_message(tiny_run, monkeypatch, command, name, old, new, problem):
     monkeypatch.setattr("elver.cli.train._on_stop_signals", lambda action: None)
-    before = printed_json("status", tiny_run)["installed_sha256"]
+    before = call("events", tiny_run).stdout
     (tiny_run / name).write_text((tiny_run / name).read_text().replace(old, new))
     (message,) = call(*command, tiny_run, status=1).stderr.splitlines()
     assert problem in message
-    assert printed_json("status", tiny_run)["installed_sha256"] == before
+    assert call("events", tiny_run).stdout == before
     assert not (tiny_run / "rounds").exists() and not (tiny_run / "fits").exists()
 
 

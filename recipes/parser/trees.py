@@ -9,12 +9,13 @@ Heads = NDArray[np.int64]
 def best_trees(scores: NDArray[np.float32], lengths: NDArray[np.int64]) -> Heads:
     """`scores[sentence, dependent, head]`, where position 0 is the root and counts in `lengths`."""
     heads = scores.argmax(-1)
-    is_word: NDArray[np.bool_] = np.arange(scores.shape[1]) < lengths[:, None]
+    width: int = scores.shape[1]
+    is_word = np.arange(width, dtype=np.int64) < lengths[:, None]
     is_word[:, 0] = False
     heads[~is_word] = 0
     # Each word's best head usually gives a tree already. Pointer doubling finds the exceptions.
     ancestors = heads
-    for _ in range(scores.shape[1].bit_length()):
+    for _ in range(width.bit_length()):
         ancestors = np.take_along_axis(ancestors, ancestors, 1)
     roots: Heads = ((heads == 0) & is_word).sum(1)
     for sentence in np.flatnonzero(ancestors.any(1) | (roots != 1) | (heads.max(1) >= lengths)):
