@@ -1,13 +1,12 @@
 """The commands for sharing a machine."""
 
-import shutil
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from .options import AsJson, RunFolder, open_run
-from .output import aside, complain, print_json, print_table, say
+from .output import print_json, print_table, say
 
 app = typer.Typer()
 
@@ -24,26 +23,15 @@ def execute(
     lease_dir: LeaseDir = None,
 ) -> None:
     """Take the devices back, run COMMAND once they are free, and keep rounds off them meanwhile."""
-    from functools import cache
+    from .become import become
 
-    from ..trainer.foreground import claim, execute
-
-    if not shutil.which(command[0]):
-        exists = "/" in command[0] and Path(command[0]).exists()
-        complain(f"{command[0]}: {'cannot be executed' if exists else 'command not found'}")
-        raise typer.Exit(126 if exists else 127)
-
-    @cache
-    def notice(path: Path) -> None:
-        aside(f"elver: waiting for {path}")
-
-    with claim(run, devices=device or (), lease_dir=lease_dir, on_wait=notice) as held:
-        execute(command, held)
+    become(command, run, device or (), lease_dir)
 
 
 @app.command()
 def doctor(
     folder: Annotated[Path | None, typer.Argument(metavar="[RUN]", help="Check this run too.")] = None,
+    lease_dir: Annotated[Path | None, typer.Option(help="Without RUN: the lease folder to check.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Check the driver, torch, leases, disk and config, and say why a run is not training."""
@@ -56,7 +44,7 @@ def doctor(
         with open_run(folder) as run:
             findings = examine_run(run)
     else:
-        findings = examine_machine(Path(DEFAULT_LEASE_DIR))
+        findings = examine_machine(Path(lease_dir or DEFAULT_LEASE_DIR).absolute())
     why = why_not_training(findings)
     if as_json:
         print_json(

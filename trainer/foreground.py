@@ -1,6 +1,5 @@
 """Asks for devices on behalf of foreground work, and holds their leases while it runs."""
 
-import json
 import os
 import re
 import signal
@@ -53,6 +52,7 @@ def claim(
             # The lease is free a moment before the worker's GPU memory is.
             with locks.holding(lease.round_path(folder, device), RELEASE_WAIT_SECONDS):
                 pass
+        stack.enter_context(lease.telling_children(held))
         yield held
 
 
@@ -64,12 +64,11 @@ def execute(command: Sequence[str], held: dict[Path, list[int]]) -> NoReturn:
     # Python ignores these two, and the command would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
-    leases = [*filter(None, [os.environ.get(lease.HELD_LEASES_VARIABLE)]), *map(str, held)]
-    os.execvpe(command[0], list(command), os.environ | {lease.HELD_LEASES_VARIABLE: "\n".join(leases)})
+    os.execvp(command[0], list(command))
 
 
 def _device_name(request: str) -> str:
-    if re.match(DEVICE_PATTERN, request):
+    if re.fullmatch(DEVICE_PATTERN, request):
         return request
     from .devices.choice import choose_device  # slow to load, and only an index needs it
 
@@ -78,8 +77,10 @@ def _device_name(request: str) -> str:
 
 def _settings_of(root: Path) -> tuple[Path, list[str]]:
     """From the logged settings' copy in `identity.json`, since opening the log would take too long."""
+    import json
+
     try:
         identity = json.loads((root / "identity.json").read_bytes())
         return root / identity["lease_dir"], identity["devices"]
-    except (OSError, ValueError, KeyError):
+    except (OSError, ValueError, KeyError, TypeError):
         raise Refusal(f"{root} is not a run folder: it has no readable identity.json") from None

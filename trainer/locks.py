@@ -10,8 +10,13 @@ from collections.abc import Generator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from time import monotonic, sleep
+from typing import TYPE_CHECKING
 
-import psutil
+if TYPE_CHECKING:  # loaded where it is used, because `elver exec` waits for this module
+    import psutil
+
+# A command that inherits a lock may be a shell script, which takes 3 to 9 for its own.
+FIRST_DESCRIPTOR = 10
 
 
 def open_lock(path: Path) -> int:
@@ -34,7 +39,7 @@ def acquire(path: Path, timeout_seconds: float = 0, *, shared: bool = False) -> 
         while True:
             with suppress(BlockingIOError):
                 fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
-                return os.dup(descriptor)
+                return fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, FIRST_DESCRIPTOR)
             if monotonic() >= deadline:
                 return None
             sleep(0.003)
@@ -60,8 +65,21 @@ def is_held(path: Path) -> bool:
         return not free
 
 
-def holders(path: Path) -> list[psutil.Process]:
+def takers(path: Path) -> list[int]:
+    """The PIDs that took the lock, other users' too. Only for naming them: a taker may have exited."""
+    try:
+        # By inode alone, since btrfs and overlayfs give another device here than `stat` does.
+        inode = f":{path.stat().st_ino}"
+        rows = [line.split() for line in Path("/proc/locks").read_text().splitlines()]
+    except OSError:
+        return []
+    return sorted({int(row[4]) for row in rows if row[1] == "FLOCK" and row[5].endswith(inode)} - {0})
+
+
+def holders(path: Path) -> "list[psutil.Process]":
     """The visible processes that hold the lock. Found by the lock, so a reused PID cannot mislead."""
+    import psutil
+
     target = os.path.realpath(path)
     found: list[psutil.Process] = []
     for process in psutil.process_iter():
@@ -82,6 +100,8 @@ def _locks(pid: int, descriptor: str, target: str) -> bool:
 
 def end_holders(path: Path, timeout_seconds: float) -> bool:
     """Kill whatever holds the lock, and say whether it is free."""
+    import psutil
+
     deadline = monotonic() + timeout_seconds
     while is_held(path):
         if monotonic() >= deadline:

@@ -8,7 +8,8 @@ This module loads quickly, because `elver exec` waits for it.
 """
 
 import os
-from contextlib import suppress
+from collections.abc import Generator, Iterable
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from .. import locks
@@ -46,14 +47,31 @@ def is_leased(lease: Path) -> bool:
         return not free
 
 
+def claims(folder: Path, device: str) -> list[Path]:
+    return [want_path(folder, name) for name in (device, ALL_DEVICES)]
+
+
 def is_wanted(folder: Path, device: str) -> bool:
-    return any(locks.is_held(want_path(folder, name)) for name in (device, ALL_DEVICES))
+    return any(map(locks.is_held, claims(folder, device)))
 
 
 def take_lease(lease: Path) -> bool:
     """Hold the lease until this process and its children have exited."""
     ensure_lease_dir(lease.parent)
     return locks.acquire(lease, 0.05) is not None
+
+
+@contextmanager
+def telling_children(leases: Iterable[Path]) -> Generator[None]:
+    """So that an `elver fit` started meanwhile does not wait for its own parent."""
+    before = os.environ.get(HELD_LEASES_VARIABLE)
+    os.environ[HELD_LEASES_VARIABLE] = "\n".join(filter(None, [before, *map(str, leases)]))
+    try:
+        yield
+    finally:
+        os.environ.pop(HELD_LEASES_VARIABLE, None)
+        if before is not None:
+            os.environ[HELD_LEASES_VARIABLE] = before
 
 
 def held_by_caller(lease: Path) -> bool:
