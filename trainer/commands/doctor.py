@@ -6,6 +6,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from importlib import metadata
 from pathlib import Path
 from typing import Literal
 
@@ -14,11 +15,13 @@ from ...ledger.names import CPU
 from ...ledger.policy import Policy
 from ...ledger.values import Reading
 from ...projections.state import State
+from ...projections.status import cooldown_detail
 from .. import inputs, locks, storage
 from ..devices import lease
 from ..devices.cpu import busiest_process
 from ..devices.nvml import Nvml, NvmlUnknown
-from ..devices.processes import describe
+from ..devices.probe import AFTERGLOW_SECONDS
+from ..devices.processes import describe, describe_all
 from ..devices.sensors import Sensors, unknown
 from ..devices.turns import Ticket
 from ..run import Run
@@ -53,7 +56,8 @@ def examine_run(run: Run) -> list[Finding]:
             findings.append(Finding(topic, "ok", check(run, state)))
         except Refusal as refusal:
             findings.append(Finding(topic, "problem", str(refusal)))
-    return [*findings, *_controller(run), *_devices(state, run.lease_dir(state))]
+    devices = _devices(run)  # first, since it takes a while and the run moves on
+    return [*findings, *_controller(run), *devices]
 
 
 def why_not_training(findings: list[Finding]) -> Finding | None:
@@ -82,6 +86,14 @@ def _driver(needs_gpu: bool | None) -> tuple[Finding, bool]:
 
 
 def _torch(needs_gpu: bool) -> Finding:
+    if not needs_gpu:
+        # Loading torch takes a core for seconds, and a round on the CPU would give way to that.
+        try:
+            return Finding("torch", "ok", f"torch {metadata.version('torch')}")
+        except metadata.PackageNotFoundError:
+            return Finding(
+                "torch", "problem", "torch is not installed", f"{sys.executable} -m pip install torch"
+            )
     try:
         command = [sys.executable, "-P", "-c", _ASK_TORCH]
         answer = subprocess.run(command, capture_output=True, timeout=TORCH_SECONDS, check=True)
@@ -89,7 +101,7 @@ def _torch(needs_gpu: bool) -> Finding:
         return Finding("torch", "problem", "torch does not load", f"try {sys.executable} -c 'import torch'")
     version, cuda, available = json.loads(answer.stdout.splitlines()[-1])
     build = f"torch {version}, built " + (f"for CUDA {cuda}" if cuda else "without CUDA")
-    if needs_gpu and not available:
+    if not available:
         return Finding(
             "torch", "problem", f"{build}, cannot use the GPU", "install a CUDA build that suits the driver"
         )
@@ -135,43 +147,67 @@ def _disk(run: Run, state: State) -> str:
 
 
 def _controller(run: Run) -> Iterator[Finding]:
-    status = run.status()
-    held_back = status.state in ("paused", "stopped")
-    if held_back or (status.controller_alive and status.state != "waiting_for_gpu"):
-        verdict = (
-            "problem" if status.needs_operator else "ok" if status.state == "round_active" else "waiting"
-        )
+    status, state = run.status(), run.state()
+    pause, resume = state.pace.pause, f"elver resume {run.root}"
+    if status.needs_operator and pause and pause.cause == "rollback" and state.phase != "uncertain":
+        # The operator's own doing, and no fault.
+        detail = "the run is paused after a rollback, so that no round replaces the restored weights"
+        yield Finding("run", "waiting", detail, resume)
+    elif status.needs_operator:
+        yield Finding("run", "problem", f"{status.state}: {status.detail}")
+    elif state.on_plateau and state.pace.cooldown_until > run.clock.now() and not run.markers(state):
+        advice = "the model has learned what this data teaches; add training data, and rounds start again"
+        yield Finding("run", "waiting", cooldown_detail(state), advice)
+    elif status.state == "paused" or run.markers(state):
+        yield Finding("run", "waiting", f"{status.state}: {status.detail}")
+    elif status.controller_alive and status.state != "waiting_for_gpu":
+        verdict = "ok" if status.state == "round_active" else "waiting"
         yield Finding("run", verdict, f"{status.state}: {status.detail}")
-    if not status.controller_alive:
-        if status.state != "stopped":
-            yield Finding("controller", "waiting", "no controller is running", f"elver run {run.root}")
-    else:
+    if status.controller_alive:
         yield Finding("controller", "ok", "running")
+    else:
+        yield Finding("controller", "waiting", "no controller is running", f"elver run {run.root}")
 
 
-def _devices(state: State, lease_dir: Path) -> Iterator[Finding]:
-    if state.attempt and state.phase != "uncertain":
-        return
-    sensors = Sensors()
+def _devices(run: Run) -> list[Finding]:
+    """Nothing while the run itself may be what is on a device."""
+    before, sensors = run.state(), Sensors()
+    if _is_training(run, before):
+        return []
     try:
-        for device in state.policy.devices:
-            yield _device(device, state.policy, lease_dir, sensors)
+        found = [
+            _device(name, before.policy, run.lease_dir(before), sensors) for name in before.policy.devices
+        ]
     finally:
         sensors.nvml.close()
+    after = run.state()
+    if _is_training(run, after) or after.pace.next_round != before.pace.next_round:
+        return []
+    if any(finding.verdict == "ok" for finding in found):  # one idle device is enough
+        return [Finding(finding.topic, "ok", finding.detail) for finding in found]
+    return found
+
+
+def _is_training(run: Run, state: State) -> bool:
+    if state.attempt:
+        return state.phase != "uncertain" and locks.is_held(run.root / "turn.lock")
+    # A round that has just ended still shows in the load.
+    ended_at = state.pace.cooldown_until - state.policy.cooldown_seconds
+    return 0 <= run.clock.now() - ended_at < AFTERGLOW_SECONDS
 
 
 def _device(device: str, policy: Policy, lease_dir: Path, sensors: Sensors) -> Finding:
-    claims = (lease.want_path(lease_dir, device), lease.want_path(lease_dir, lease.ALL_DEVICES))
+    claims = lease.claims(lease_dir, device)
     try:
         for path in (*claims, lease.lease_path(lease_dir, device)):
             if locks.is_held(path):
-                holders = ", ".join(describe(process.pid) for process in locks.holders(path))
+                holders = describe_all([process.pid for process in locks.holders(path)] or locks.takers(path))
                 by_run = path not in claims and Ticket(lease_dir, device).someone_is_ahead()
                 advice = (
                     "another run has its turn; runs alternate" if by_run else "rounds resume when that ends"
                 )
                 return Finding(
-                    device, "waiting", f"{holders or 'a process of another user'} holds {path}", advice
+                    device, "waiting", f"{holders or 'a process that cannot be seen'} holds {path}", advice
                 )
         reading = sensors.read(device, policy)
     except (NvmlUnknown, OSError) as error:

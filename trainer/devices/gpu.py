@@ -17,7 +17,7 @@ CONTEXT_BYTES = 1536 * MB
 
 
 def _in_use_by(reading: Reading, foreign: list[GpuProcess]) -> Reading:
-    names = ", ".join(processes.describe(pid) for pid in sorted({process.pid for process in foreign}))
+    names = processes.describe_all(process.pid for process in foreign)
     return reading.but(verdict="busy", cause=names, detail=f"{reading.device} is in use by {names}")
 
 
@@ -57,31 +57,42 @@ class Intruders:
     def __init__(self, admitted: Reading, policy: Policy) -> None:
         self._admitted, self._policy = admitted, policy
         self._pids_match = processes.shares_host_pids()
-        self._grown = False
+        self._grown = self._guessed = False
         self.own_pids: set[int] = set()
 
     def look(self, sample: Sample, worker_pid: int | None, worker_bytes: int | None) -> Reading | None:
         """`worker_bytes` is the most that torch has reserved; None until the worker opens the GPU."""
         reading = _reading(self._admitted.device, sample)
         if family := {process.pid for process in sample.compute if _group_of(process.pid) == worker_pid}:
-            self.own_pids, self._pids_match = family, True
+            known = set[int]() if self._guessed else self.own_pids
+            self.own_pids, self._pids_match, self._guessed = known | family, True, False
         foreign = _foreign(sample, self._policy, self.own_pids)
         if len(foreign) == 1 and not (self._pids_match or self.own_pids or worker_bytes is None):
             # The worker, under a PID that means nothing here. If it is someone else, a second follows.
-            self.own_pids, foreign = {foreign[0].pid}, []
+            self.own_pids, self._guessed, foreign = {foreign[0].pid}, True, []
+        elif self._guessed and len(everyone := _foreign(sample, self._policy)) > 1:
+            # Which of them is the worker cannot be told, and hidden PIDs may all read 0.
+            self.own_pids, foreign = set(), everyone
         if foreign:
             return _in_use_by(reading, foreign)
 
         own = [process.used_bytes for process in sample.compute if process.pid in self.own_pids]
         estimate = 0 if worker_bytes is None else worker_bytes + CONTEXT_BYTES
         own_bytes = sum(filter(None, own)) if own and all(own) else estimate
-        growth = sample.used_bytes - (self._admitted.used_bytes or 0) - own_bytes
+        growth = self.growth(sample, own_bytes)
         # It must show twice, since the total and the worker's share are not read at the same instant.
-        was_grown, self._grown = self._grown, growth > self._policy.unexplained_memory_mb * MB
-        if was_grown and self._grown:
-            detail = f"memory on {reading.device} grew by {growth // MB} MB that are not the worker's"
-            return reading.but(verdict="busy", cause="memory", detail=detail)
-        return None
+        was_grown, self._grown = self._grown, growth is not None
+        return growth if was_grown else None
+
+    def growth(self, sample: Sample, own_bytes: int = 0) -> Reading | None:
+        device, grown = (
+            self._admitted.device,
+            sample.used_bytes - (self._admitted.used_bytes or 0) - own_bytes,
+        )
+        if grown <= self._policy.unexplained_memory_mb * MB:
+            return None
+        detail = f"memory on {device} grew by {grown // MB} MB that are not the worker's"
+        return _reading(device, sample).but(verdict="busy", cause="memory", detail=detail)
 
 
 def _group_of(pid: int) -> int:

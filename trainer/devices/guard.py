@@ -55,9 +55,10 @@ class Guard:
     def check_failure(self) -> None:
         """A worker that found the GPU taken did not fail: it was preempted."""
         if self._device != CPU:
-            self.confirm_release()
             with suppress(NvmlUnknown):
-                self._trip_on(occupancy(self._device, self._sensors.nvml.sample(self._device), self._policy))
+                sample = self._sensors.nvml.sample(self._device)
+                self._trip_on(occupancy(self._device, sample, self._policy))
+                self._trip_on(self._intruders.growth(sample))  # an ignored process, or a desktop
 
     def _trip_on(self, reading: Reading | None) -> None:
         if reading and reading.verdict != "idle":
@@ -76,7 +77,7 @@ class Guard:
         own, deadline = self._intruders.own_pids, monotonic() + RELEASE_SECONDS
         with suppress(NvmlUnknown):
             while own and monotonic() < deadline:
-                if not any(process.pid in own for process in self._sensors.nvml.sample(self._device).compute):
-                    own.clear()
-                else:
-                    sleep(0.01)
+                sample = self._sensors.nvml.poll(self._device, 0.1)
+                if sample and not any(process.pid in own for process in sample.compute):
+                    break
+                sleep(0.005)

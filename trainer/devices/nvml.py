@@ -14,6 +14,10 @@ from ..children import spawn
 
 START_SECONDS = 15
 ANSWER_SECONDS = 3
+# After a hang nothing is asked for a while, so that each further GPU does not cost a deadline too.
+REST_SECONDS = 10
+# An error may last only as long as the session, as after the driver was reloaded.
+RESTART_SECONDS = 60
 
 
 class NvmlUnknown(Exception):
@@ -29,7 +33,7 @@ class Gpu(Value):
 
 class GpuProcess(Value):
     pid: int
-    used_bytes: int | None
+    used_bytes: int | None = Field(lt=2**50)
 
 
 class Sample(Value):
@@ -47,6 +51,7 @@ class Nvml:
         self._helper: tuple[subprocess.Popen[bytes], socket.socket] | None = None
         self._killed: subprocess.Popen[bytes] | None = None
         self._answer_due: float | None = None
+        self._started_at = self._hung_at = float("-inf")
 
     def gpus(self) -> list[Gpu]:
         return [Gpu.model_validate(gpu) for gpu in json.loads(self._ask("list"))["gpus"]]
@@ -73,9 +78,10 @@ class Nvml:
         seconds = ANSWER_SECONDS
         if self._helper is None:
             # A process stuck in the driver outlives SIGKILL; starting more would only pile them up.
-            if self._killed and self._killed.poll() is None:
+            if monotonic() < self._hung_at + REST_SECONDS or (self._killed and self._killed.poll() is None):
                 raise NvmlUnknown("NVML did not answer in time")
             self._helper, seconds = spawn(f"{__package__}.nvml_process"), START_SECONDS
+            self._started_at = monotonic()
         with suppress(OSError):  # receiving will find it dead
             self._helper[1].send(request.encode())
         self._answer_due = monotonic() + seconds
@@ -86,6 +92,7 @@ class Nvml:
         if not select.select([control], [], [], max(0, min(wait_seconds, self._answer_due - monotonic())))[0]:
             if monotonic() < self._answer_due:
                 return None
+            self._hung_at = monotonic()
             self.close()
             raise NvmlUnknown("NVML did not answer in time")
         self._answer_due = None
@@ -95,6 +102,8 @@ class Nvml:
             self.close()
             raise NvmlUnknown("the process that asks NVML died")
         if "error" in (fields := json.loads(answer)):
+            if monotonic() > self._started_at + RESTART_SECONDS:
+                self.close()
             raise NvmlUnknown(f"NVML: {fields['error']}", no_driver=fields.get("no_driver", False))
         return answer
 

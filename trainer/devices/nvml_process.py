@@ -16,7 +16,7 @@ nvml: Any = pynvml
 def _if_supported(query: Callable[[], Any]) -> Any:
     try:
         return query()
-    except (nvml.NVMLError_NotSupported, nvml.NVMLError_FunctionNotFound):
+    except (nvml.NVMLError_NotSupported, nvml.NVMLError_FunctionNotFound, nvml.NVMLLibraryMismatchError):
         return None
 
 
@@ -31,14 +31,17 @@ def _sample(uuid: str) -> dict[str, object]:
         return {"error": "MIG is on, and NVML cannot tell when an instance is idle; use a GPU without MIG"}
     compute = _processes(nvml.nvmlDeviceGetComputeRunningProcesses(gpu))
     # Only the newer query leaves out the memory that the driver reserves for itself.
-    memory = _if_supported(lambda: nvml.nvmlDeviceGetMemoryInfo(gpu, nvml.nvmlMemory_v2))
+    newer = _if_supported(lambda: nvml.nvmlDeviceGetMemoryInfo(gpu, nvml.nvmlMemory_v2))
+    memory = newer or nvml.nvmlDeviceGetMemoryInfo(gpu)
+    if memory.used > memory.total:
+        return {"error": "an odd reading, with more memory in use than there is"}
     return {
         "compute": compute
         + _processes(_if_supported(lambda: nvml.nvmlDeviceGetMPSComputeRunningProcesses(gpu))),
         "graphics": _processes(_if_supported(lambda: nvml.nvmlDeviceGetGraphicsRunningProcesses(gpu))),
         "utilization": nvml.nvmlDeviceGetUtilizationRates(gpu).gpu,
-        "used_bytes": (memory or nvml.nvmlDeviceGetMemoryInfo(gpu)).used,
-        "includes_reserved": memory is None,
+        "used_bytes": memory.used,
+        "includes_reserved": newer is None,
     }
 
 
@@ -56,7 +59,11 @@ def _explain(error: Exception) -> dict[str, object]:
     if isinstance(error, nvml.NVMLError_NotSupported):
         wsl = "microsoft" in Path("/proc/version").read_text().lower()
         where = "under WSL2 this driver" if wsl else "this driver (as under WSL2 or MIG)"
-        text += f": {where} does not report a GPU's processes or load, so idleness cannot be judged"
+        text += f": {where} does not report a GPU's processes, memory or load, so idleness cannot be judged"
+    elif isinstance(error, nvml.NVMLError_NotFound):
+        text += ": this machine has no GPU with that UUID; `nvidia-smi -L` lists them"
+    elif isinstance(error, nvml.NVMLLibraryMismatchError):
+        text = "the driver is too old for the installed nvidia-ml-py; update the driver"
     return {
         "error": text,
         "no_driver": isinstance(error, nvml.NVMLError_LibraryNotFound | nvml.NVMLError_DriverNotLoaded),

@@ -1,7 +1,7 @@
 """Which of a run's devices is idle, for how long, and whether it is this run's turn."""
 
 from collections.abc import Generator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -14,6 +14,7 @@ from ..worker.client import Worker
 from . import lease
 from .guard import Guard
 from .nvml import NvmlUnknown
+from .processes import describe_all
 from .sensors import Sensors, unknown, wanted
 from .turns import Ticket
 
@@ -22,6 +23,8 @@ TURN = "turn"
 AFTERGLOW_SECONDS = 2.5
 # Idleness outlasts an ordinary cooldown, but not a long time in which nobody looked.
 UNWATCHED_SECONDS = 15
+# Listing the machine's locks holds up everyone who takes one.
+NAMING_SECONDS = 10
 
 
 @dataclass
@@ -30,12 +33,20 @@ class _Device:
     idle_since: float | None = None
     looked_at: float = float("-inf")
     worker_seen_at: float = float("-inf")
+    takers: tuple[list[Path], float, str] | None = None
+
+    def with_takers(self, reading: Reading, paths: list[Path], now: float) -> Reading:
+        """Adds who holds the locks, where that can be seen."""
+        if self.takers is None or self.takers[0] != paths or now > self.takers[1] + NAMING_SECONDS:
+            self.takers = paths, now, describe_all(pid for path in paths for pid in locks.takers(path))
+        names = self.takers[2] and f": {self.takers[2]}"
+        return reading.but(cause=reading.cause + names, detail=reading.detail + names)
 
 
 class Probe:
-    def __init__(self, worker: Worker, clock: Clock) -> None:
+    def __init__(self, worker: Worker, clock: Clock, sensors: Sensors | None = None) -> None:
         self._worker, self._clock = worker, clock
-        self._sensors = Sensors()
+        self._sensors = sensors or Sensors()
         self._devices: dict[tuple[Path, str], _Device] = {}
 
     def __enter__(self) -> Self:
@@ -81,20 +92,20 @@ class Probe:
 
     def _look(self, name: str, device: _Device, policy: Policy, lease_dir: Path) -> Reading:
         turn = Reading(device=name, verdict="busy", cause=TURN, detail=f"another run has its turn on {name}")
+        now = self._clock.elapsed()
         if lease.is_wanted(lease_dir, name):
-            return wanted(name)
+            return device.with_takers(wanted(name), lease.claims(lease_dir, name), now)
         if device.ticket.someone_is_ahead():
-            device.worker_seen_at = self._clock.elapsed()
+            device.worker_seen_at = now
             self._sensors.cpu.forget()
             return turn
         if lease.is_leased(path := lease.lease_path(lease_dir, name)):
-            return Reading(device=name, verdict="busy", cause="lease", detail=f"another process holds {path}")
+            held = Reading(device=name, verdict="busy", cause="lease", detail=f"another process holds {path}")
+            return device.with_takers(held, [path], now)
+        device.takers = None
         reading = self._sensors.read(name, policy, self._worker.pids())
-        if (
-            reading.cause == "utilization"
-            and self._clock.elapsed() - device.worker_seen_at < AFTERGLOW_SECONDS
-        ):
-            return turn
+        if reading.cause == "utilization" and now - device.worker_seen_at < AFTERGLOW_SECONDS:
+            return turn.but(detail=f"the last round may still show in the load of {name}")
         return reading
 
     @contextmanager
@@ -106,11 +117,13 @@ class Probe:
                 other.ticket.drop()
         guard = Guard(admitted, policy, lease_dir, self._sensors, self._worker, device.ticket)
         try:
-            with locks.holding(lease.round_path(lease_dir, admitted.device), 1, shared=True):
-                try:
-                    yield guard
-                finally:
-                    guard.confirm_release()
+            with ExitStack() as on_device:
+                path = lease.round_path(lease_dir, admitted.device)
+                on_device.enter_context(locks.holding(path, 1, shared=True))
+                on_device.callback(guard.confirm_release)
+                # Foreground work waits for the worker, but not while its round is hashed, synced and logged.
+                self._worker.on_gone = on_device.close
+                yield guard
         finally:
             device.ticket.drop()
             device.looked_at = device.worker_seen_at = self._clock.elapsed()

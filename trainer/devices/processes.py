@@ -1,7 +1,7 @@
 """Other people's processes: naming them, and matching them against `ignore_processes`."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import PurePath
 
@@ -9,6 +9,8 @@ import psutil
 
 # The kernel gives its first PID namespace this fixed inode number.
 _HOST_PID_NAMESPACE = 0xEFFFFFFC
+# Names go into the log with every change.
+MOST_NAMES = 3
 
 
 def shares_host_pids() -> bool:
@@ -22,6 +24,12 @@ def describe(pid: int) -> str:
         return f"{process.name()} (pid {pid}, {process.username()})"
     except psutil.Error:
         return f"pid {pid}"
+
+
+def describe_all(pids: Iterable[int]) -> str:
+    ordered = sorted(set(pids))
+    more = f" and {len(ordered) - MOST_NAMES} more" if len(ordered) > MOST_NAMES else ""
+    return ", ".join(map(describe, ordered[:MOST_NAMES])) + more
 
 
 def is_ignored(pid: int, rules: Sequence[str]) -> bool:

@@ -1,6 +1,7 @@
 """One look at one device. Any error, timeout or odd reading is unknown, and unknown starts nothing."""
 
 from collections.abc import Iterable
+from time import monotonic
 
 import psutil
 
@@ -12,10 +13,15 @@ from .gpu import occupancy
 from .nvml import Nvml
 from .processes import is_ignored
 
+# Going through every process on the machine is too costly for each look.
+IGNORED_SEARCH_SECONDS = 15
+
 
 class Sensors:
-    def __init__(self) -> None:
-        self.nvml, self.cpu = Nvml(), CpuLoad()
+    def __init__(self, nvml: Nvml | None = None) -> None:
+        self.nvml, self.cpu = nvml or Nvml(), CpuLoad()
+        self._ignored: list[int] = []
+        self._searched: tuple[list[str], float] = [], 0
 
     def read(self, device: str, policy: Policy, own_pids: Iterable[int] = ()) -> Reading:
         if device == CPU:
@@ -33,9 +39,13 @@ class Sensors:
     def _cpu_load(self, policy: Policy, own_pids: Iterable[int]) -> float | None:
         if policy.max_utilization >= 100:
             return None
-        rules = policy.ignore_processes
-        ignored = [pid for pid in psutil.pids() if is_ignored(pid, rules)] if rules else []
-        return self.cpu.others_percent([*own_pids, *ignored])
+        rules, (last_rules, searched_at) = policy.ignore_processes, self._searched
+        if rules != last_rules or (rules and monotonic() > searched_at + IGNORED_SEARCH_SECONDS):
+            ignored = [pid for pid in psutil.pids() if is_ignored(pid, rules)]
+            if ignored != self._ignored:
+                self.cpu.forget()  # earlier samples left out other processes' time
+            self._ignored, self._searched = ignored, (rules, monotonic())
+        return self.cpu.others_percent([*own_pids, *self._ignored])
 
 
 def unknown(device: str, error: Exception) -> Reading:

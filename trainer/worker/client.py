@@ -1,5 +1,6 @@
 """The controller's side of a worker: hands over a job, enforces its budgets, and proves it gone."""
 
+import ctypes
 import os
 import select
 import signal
@@ -22,6 +23,9 @@ from . import messages as msg
 SERVER_MODULE = f"{__package__}.server"
 WATCH_SECONDS = 0.05
 EXIT_SECONDS = 30
+FORK_SECONDS = 0.2
+# The number is the same on every architecture that CUDA runs on.
+_PROCESS_MRELEASE = 448
 
 # glibc would hand each step's tensors back to the kernel, and fault them in again for the next.
 _KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
@@ -54,6 +58,8 @@ class Worker:
         self._job_process: psutil.Process | None = None
         self.gpu_bytes: int | None = None
         """The most that the current job has reserved on its GPU."""
+        self.on_gone: Callable[[], None] = lambda: None
+        """Called as soon as nothing of a job can be on a device, and perhaps again later."""
 
     def __enter__(self) -> Self:
         return self
@@ -76,12 +82,17 @@ class Worker:
         with self._submit(job) as channel:
             try:
                 return self._follow(job, channel, watch, on_progress)
-            except BaseException:
-                self._kill(channel)
+            except BaseException as error:
+                displaced = isinstance(error, Interrupted) and error.reason in ("busy", "unknown", "wanted")
+                if displaced and self._job_process is None:
+                    self._withdraw(channel)
+                else:
+                    self._kill(channel)
                 raise
             finally:
                 self._job_process = self.gpu_bytes = None
                 self._require_gone()
+                self.on_gone()
 
     def _require_gone(self) -> None:
         if not locks.end_holders(self._lock, EXIT_SECONDS):
@@ -138,12 +149,17 @@ class Worker:
             return
         with suppress(ProcessLookupError):
             if self._job_process.is_running():  # false if the PID has been reused
-                os.killpg(self._job_process.pid, signal.SIGKILL)
+                _kill_quickly(self._job_process.pid)
         # The server closes the channel once it has reaped the process, and with it the device's memory.
-        channel.settimeout(EXIT_SECONDS)
-        with suppress(OSError):
-            while channel.recv(msg.MAX_MESSAGE_BYTES):
-                pass
+        _closes(channel, EXIT_SECONDS)
+
+    def _withdraw(self, channel: socket.socket) -> None:
+        """Let the server finish loading, or a run that is displaced often would never get to train."""
+        channel.shutdown(socket.SHUT_WR)  # the server then forks nothing, and a fork ends itself
+        if not _closes(channel, FORK_SECONDS):
+            self.on_gone()
+            if not _closes(channel, EXIT_SECONDS):
+                self._end_server()
 
     def _end_server(self) -> None:
         if self._server:
@@ -160,6 +176,26 @@ class Worker:
     def pids(self) -> list[int]:
         """Elver's own processes, which are no foreign load."""
         return list(filter(None, (self.job_pid, self._server and self._server[0].pid)))
+
+
+def _kill_quickly(leader: int) -> None:
+    """A process frees its own memory, at its own priority: a niced one dies slowly on a busy machine."""
+    with suppress(OSError):  # only privileged users may
+        os.setpriority(os.PRIO_PGRP, leader, os.getpriority(os.PRIO_PROCESS, 0))
+    os.killpg(leader, signal.SIGKILL)
+    # Anyone may free it on the process's behalf, from Linux 5.15.
+    with suppress(OSError, AttributeError), open(os.pidfd_open(leader), "rb", buffering=0) as process:
+        ctypes.CDLL(None).syscall(_PROCESS_MRELEASE, process.fileno(), 0)
+
+
+def _closes(channel: socket.socket, seconds: float) -> bool:
+    channel.settimeout(seconds)
+    try:
+        while channel.recv(msg.MAX_MESSAGE_BYTES):
+            pass
+    except OSError as error:
+        return not isinstance(error, TimeoutError)
+    return True
 
 
 def _overran(stage: msg.Stage, budgets: msg.Budgets) -> msg.Failure:

@@ -1,5 +1,6 @@
 """The fork server. It keeps torch and the encoded data loaded, and never touches a device itself."""
 
+import ctypes
 import gc
 import os
 import select
@@ -12,6 +13,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
+import psutil
 import torch
 
 from ...ledger.names import CPU
@@ -25,6 +27,7 @@ from .train import JobFailed, train_job
 # The controller's own deadline should come first, since it can say more.
 OWN_DEADLINE_GRACE_SECONDS = 5
 MEMORY_REPORT_SECONDS = 0.04
+_PR_SET_CHILD_SUBREAPER = 36
 
 
 def serve() -> None:
@@ -32,6 +35,8 @@ def serve() -> None:
     # A thread pool does not survive a fork, so only the forked process may start one.
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
+    # A job's orphans come here, also those that left its group and closed its lock.
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
     while True:
         data, descriptors, _, _ = socket.recv_fds(control, msg.MAX_MESSAGE_BYTES, 2)
         if not data:
@@ -49,6 +54,8 @@ def _handle(job: msg.Job, channel: socket.socket, threads: int) -> None:
         if isinstance(job, msg.Prepare) or isinstance(ready, msg.Failure):
             channel.send(msg.pack(ready))
             return
+    if select.select([channel], [], [], 0)[0]:  # withdrawn meanwhile
+        return
     pid = os.fork()
     if pid == 0:
         _work(job, channel, threads)
@@ -58,7 +65,19 @@ def _handle(job: msg.Job, channel: socket.socket, threads: int) -> None:
     # Until it is reaped, the process's number cannot be reused, so its group is safe to kill.
     os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
     os.killpg(pid, signal.SIGKILL)
-    channel.send(msg.pack(msg.Exited(status=os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))))
+    status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    _end_orphans()
+    channel.send(msg.pack(msg.Exited(status=status)))
+
+
+def _end_orphans() -> None:
+    with suppress(ChildProcessError):  # none is left
+        while True:
+            if os.waitpid(-1, os.WNOHANG)[0] == 0:
+                for orphan in psutil.Process().children(recursive=True):
+                    with suppress(psutil.Error):
+                        orphan.kill()
+                os.wait()
 
 
 def _work(job: msg.Score | msg.Train, channel: socket.socket, threads: int) -> NoReturn:
