@@ -141,20 +141,18 @@ def rollback(
     ] = None,
 ) -> None:
     """Install earlier weights, and pause the run until `resume`."""
-    from ..projections.retention import weights_file
-    from ..trainer.commands.weights import rollback
-    from ..trainer.disk import sha256_if_present
+    from ..trainer.commands.weights import displaced_file, rollback
     from ..trainer.worker.client import Worker
 
     with open_run(folder) as run, Worker(run.worker_lock) as worker:
-        floor, live = run.state().floor, sha256_if_present(run.model_path(run.state()))
         state = rollback(run, worker, to)
+        kept = displaced_file(run)
     score = f"dev {state.recipe.metric.name} {figure(state.installed.scores[0])}"
     say(f"Rolled back to {state.installed.sha256[:12]}, {score}.")
-    if live and (kept := folder / weights_file(live)).exists():
+    if kept:
         say(f"The file that was live is kept as {kept}.")
-    if state.floor != floor:
-        say(f"The floor followed, from {figure(floor)} to {figure(state.floor)}.")
+    if state.policy.floor_rises:
+        say(f"The floor is now {figure(state.floor)}.")
     say(f"The run is paused; `elver resume {folder}` goes on.")
 
 

@@ -40,10 +40,8 @@ def status_of(
     name, detail = _activity(state, markers)
     if state.below_floor and state.policy.plan == "carry":
         detail += f"; improving candidates are held until one reaches the floor of {state.floor:g}"
-    if state.controller == "started" and not controller_alive:
-        detail += "; its controller has died, and `elver run RUN` starts another"
-    elif name == "round_active" and not controller_alive:
-        detail += "; no controller is running, and `elver run RUN` settles it"
+    if not controller_alive and (state.controller == "started" or name == "round_active"):
+        detail += "; no controller is running, and `elver run RUN` starts one"
     last_round = state.pace.next_round - 1 if state.pace.next_round else None
     return Status(
         config_sha256=state.config_sha256,

@@ -7,7 +7,7 @@ import pytest
 
 from elver.trainer.commands.backup import backup
 from elver.trainer.run import Run
-from support.desk import crash_in_round, done, outcomes, refused, step
+from support.desk import crash_in_round, done, edit_config, outcomes, refused, step
 from support.world import ScriptedClock, World
 
 
@@ -52,7 +52,9 @@ def test_a_backup_of_a_crashed_run_holds_the_evidence_that_settles_it(make_world
 
 
 def test_a_backup_names_the_files_that_it_would_share_with_the_original(make_world, tmp_path):
-    world = make_world(model=str(tmp_path / "served/model.bin"))
+    world = make_world()
+    edit_config(world.root, model=str(tmp_path / "served.bin"))
+    done(world, "reconfigure")
     assert f"Not copied: {world.model}" in done(world, "backup", tmp_path / "copy")
 
 

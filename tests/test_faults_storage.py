@@ -99,6 +99,7 @@ def test_a_read_only_run_can_be_read_and_copied_but_not_changed(make_world, tmp_
 
 def test_a_controller_waits_out_a_folder_that_turns_read_only(make_world):
     world = make_world()
+    world.run.controller_lock.touch()
     with read_only_view(world.root, world.root):
         assert "is read-only" in step(world).detail
         with locks.holding(world.run.controller_lock):

@@ -1,10 +1,14 @@
 """Going back to earlier weights, pinning them, and weights that someone else put in place."""
 
+import threading
+
 import pytest
 
 from elver.trainer import disk
+from elver.trainer.commands.weights import rollback
 from elver.trainer.controller import Blocked
 from elver.trainer.decide import Train, Wait
+from elver.trainer.run import Run
 from elver.trainer.worker import messages as msg
 from support.desk import asked, done, outcomes, refused, round_folders, step
 from support.world import sha256, weights_bytes
@@ -20,7 +24,7 @@ def test_rollback_installs_the_previous_weights_past_the_tolerance_and_pauses(ma
     world = make_world(floor_rises=True)
     first, _ = world.play(81, 95)
     text = done(world, "rollback")
-    assert "dev LAS 81.00" in text and "from 94.50 to 80.50" in text and "elver resume" in text
+    assert "dev LAS 81.00" in text and "floor is now 80.50" in text and "elver resume" in text
     assert disk.sha256(world.model) == asked(world, "status")["installed_sha256"] == first.installed_sha256
     assert isinstance(step(world.start()), Wait) and asked(world, "status")["state"] == "paused"
     done(world, "verify")
@@ -37,6 +41,20 @@ def test_rollback_takes_a_round_or_a_hash_and_can_itself_be_undone(make_world):
     for target, score in [([], 82), ([], 83), (["0"], 81), (["00000001"], 82), ([start[:8]], 80)]:
         done(world, "rollback", *(f"--to={name}" for name in target))
         assert world.state.installed.scores == (score,)
+
+
+def test_a_round_that_installs_while_rollback_waits_does_not_change_its_target(make_world):
+    world, waiting = make_world(), threading.Event()
+    good, _ = world.play(81, 82)
+
+    def undo():
+        with Run(world.root, world.clock, on_wait=waiting.set) as run:
+            rollback(run, world.worker)
+
+    thread = threading.Thread(target=undo)
+    world.play(lambda job: thread.start() or (waiting.wait(60) and 83))
+    thread.join()
+    assert (outcomes(world)[-1], disk.sha256(world.model)) == ("installed", good.installed_sha256)
 
 
 def test_rollback_refuses_what_it_cannot_do(make_world):

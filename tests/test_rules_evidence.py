@@ -7,9 +7,9 @@ import tomllib
 import pytest
 from pydantic import ValidationError
 
-from elver.ledger import events as ev
 from elver.ledger.errors import Refusal
 from elver.projections.rounds import evidence_class
+from elver.trainer import locks
 from elver.trainer.commands.serve import serve
 from elver.trainer.config import config_sha256
 from elver.trainer.controller import Blocked
@@ -140,6 +140,6 @@ def test_the_heartbeat_stays_fresh_through_a_long_wait_and_a_long_round(make_wor
 def test_status_says_when_the_controller_has_died(make_world):
     world = make_world()
     crash_in_round(world)
-    assert "its controller has died" in done(world, "status")
-    world.run.append(ev.ControllerStopped(reason="error"))
+    with locks.holding(world.run.controller_lock):
+        assert asked(world, "status")["detail"] == "round 0 is open"
     assert "round 0 is open; no controller is running" in done(world, "status")

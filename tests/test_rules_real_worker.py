@@ -129,14 +129,16 @@ def test_a_worker_that_fills_the_disk_pauses_the_run_until_there_is_room(
     open_world, worker, tiny_template, tmp_path
 ):
     model_bytes = (tiny_template / "model/model.safetensors").stat().st_size
-    with small_volume(tmp_path / "volume", 12 * model_bytes // 2**20 + 4) as volume:
-        with closing(open_world(shutil.copytree(tiny_template, volume / "run"))) as world:
-            summary = play(world, worker, lambda job: fill(volume, model_bytes // 2) and job)
-            assert_failed_and_paused(world, summary, "disk_full")
-            assert step(world).condition == "storage"
-            (volume / "filler").unlink()
-            play(world, worker)
-            assert outcomes(world)[1] in ("installed", "rejected")
+    with (
+        small_volume(tmp_path / "volume", 12 * model_bytes // 2**20 + 4) as volume,
+        closing(open_world(shutil.copytree(tiny_template, volume / "run"))) as world,
+    ):
+        summary = play(world, worker, lambda job: fill(volume, model_bytes // 2) and job)
+        assert_failed_and_paused(world, summary, "disk_full")
+        assert step(world).condition == "storage"
+        (volume / "filler").unlink()
+        play(world, worker)
+        assert outcomes(world)[1] in ("installed", "rejected")
 
 
 def test_real_weights_are_restored_over_a_truncated_file(world):

@@ -9,10 +9,12 @@ import psutil
 import pytest
 
 from elver.trainer import disk, locks
+from elver.trainer.clock import Clock
 from elver.trainer.commands.verify import verify
 from elver.trainer.run import Run
-from support.desk import read_json
+from support.desk import done, edit_config, read_json
 from support.real import ELVER, elver, wait_until
+from support.world import World
 
 signals = pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 
@@ -63,6 +65,8 @@ def assert_clean(root):
 
 @signals
 def test_a_signal_ends_run_with_its_round_closed(tiny_run, number):
+    edit_config(tiny_run, slice_seconds=3600, fraction=0.25)
+    done(World(tiny_run, Clock()), "reconfigure")
     with training(tiny_run, "run") as process:
         code, output = interrupt(process, number)
     assert code == 0 and "round 0 preempted" in output

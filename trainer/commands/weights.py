@@ -94,12 +94,13 @@ def pin(run: Run, name: str | None, *, pinned: bool = True) -> str:
 
 def rollback(run: Run, worker: Worker, name: str | None = None) -> State:
     """Install earlier weights, by default the previous ones, and pause the run."""
+    # Chosen before waiting: if a round installs meanwhile, "previous" becomes the very weights to be undone.
+    name = name or _last_before_live(run, run.state())
     with settled_turn(run) as state:
         run.require_logged_config(state)
         inputs.require_pins(run.root, state.policy, state.pins, inputs.Hashes())
         live = disk.sha256_if_present(run.model_path(state))
-        default = state.previous_sha256 if live == state.installed.sha256 else state.installed.sha256
-        if not (name := name or default):
+        if not (name := name or _last_before_live(run, state)):
             raise Refusal("nothing has been installed yet, so there is nothing to go back to")
         sha256, path = _find(run, name)
         if sha256 == live:
@@ -125,6 +126,19 @@ def rollback(run: Run, worker: Worker, name: str | None = None) -> State:
         except ParentChanged as error:
             run.append(ev.Failed(**ending_fields(run, state), reason="parent_changed", detail=str(error)))
             raise
+
+
+def _last_before_live(run: Run, state: State) -> str | None:
+    live = disk.sha256_if_present(run.model_path(state))
+    return state.previous_sha256 if live == state.installed.sha256 else state.installed.sha256
+
+
+def displaced_file(run: Run) -> Path | None:
+    """Where the file that the last rollback replaced is kept."""
+    *_, last = run.history.log.events_of(["rollback_reserved"])
+    assert isinstance(last, ev.RollbackReserved)
+    path = run.root / weights_file(last.proposed_parent_sha256) if last.proposed_parent_sha256 else None
+    return path if path and path.exists() else None
 
 
 def _preserve_live(run: Run, state: State, worker: Worker, live: str | None) -> State:
