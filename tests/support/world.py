@@ -39,7 +39,7 @@ def scored(data):
 
 
 class ScriptedClock:
-    def __init__(self, unix=1_800_000_000.0):
+    def __init__(self, unix=1_700_000_000.0):
         self.unix, self.uptime = unix, 1000.0
 
     def now(self):
