@@ -27,9 +27,8 @@ def become(
         _fail(f"{command[0]}: command not found", NOT_FOUND)
     if not any(os.access(path, os.X_OK) for path in found):
         _fail(f"{command[0]}: cannot be executed", CANNOT_EXECUTE)
-    notice = cache(lambda path: _tell(f"waiting for {path}"))
     try:
-        with claim(run, devices=devices, lease_dir=lease_dir, on_wait=notice) as held:
+        with claim(run, devices=devices, lease_dir=lease_dir, on_wait=_notice) as held:
             try:
                 execute(command, held)
             except OSError as error:
@@ -38,6 +37,11 @@ def become(
         _fail(str(refusal), 1)
     except OSError as error:
         _fail(f"cannot ask for the device: {error}; `elver doctor` checks the lease folder", 1)
+
+
+@cache
+def _notice(path: Path) -> None:
+    _tell(f"waiting for {path}")
 
 
 def _tell(text: str) -> None:
