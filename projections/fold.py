@@ -26,9 +26,11 @@ def evolve(state: State | None, record: Record) -> State:
         return _created(record)
     phase = next_phase(state, record)
     # Each part sees the attempt, the policy and the weights as they were before the event.
-    state = state.but(learning=evolve_learning(state, event), holdings=evolve_holdings(state, event))
-    pace = evolve_pace(state, record.at, event)
-    return state.but(seq=record.seq, at=record.at, phase=phase, pace=pace, **_changes(state, record))
+    learning, holdings = evolve_learning(state, event), evolve_holdings(state, event)
+    if learning is not state.learning:
+        state = state.but(learning=learning)
+    pace, changes = evolve_pace(state, record.at, event), _changes(state, record)
+    return state.but(seq=record.seq, at=record.at, phase=phase, pace=pace, holdings=holdings, **changes)
 
 
 def _configured(event: ev.Configuration) -> dict[str, object]:
@@ -79,6 +81,8 @@ def _changes(state: State, record: Record) -> dict[str, object]:
             return _replaced(state, event)
         case ev.Reconfigured():
             return _configured(event) | {"observation": None}
+        case ev.ClockJumped() if state.attempt:
+            return {"attempt": state.attempt.but(at=state.attempt.at + event.seconds)}
         case ev.FloorMoved():
             return {"floor": event.floor}
         case ev.DataChanged():

@@ -10,13 +10,17 @@ STREAK_LIMIT = 3
 def evolve_pace(state: State, at: float, event: ev.Event) -> Pace:
     """`state.learning` must already include `event`, since a plateau lengthens the cooldown."""
     pace = state.pace
+    # The rest that is left never grows, even where a jump of the clock and its event have come apart.
+    latest = at + max(0, pace.cooldown_until - state.at)
+    if at < state.at and not isinstance(event, ev.ClockJumped):
+        pace = pace.but(cooldown_until=min(pace.cooldown_until, latest))
     match event:
         case ev.RoundReserved():
             return pace.but(last_seed=event.experiment.seed)
         case ev.FitReserved():
             return pace.but(next_fit=event.fit + 1)
         case ev.RolledBack():
-            return pace.but(pause=Pause(cause="rollback", detail="earlier weights were rolled back to"))
+            return pace.but(pause=Pause(cause="rollback", detail="the weights were rolled back"))
         case ev.Ending() if event.round is not None:
             return _after_round(state, at, event)
         case ev.Resumed():
@@ -27,7 +31,8 @@ def evolve_pace(state: State, at: float, event: ev.Event) -> Pace:
             return pace.but(paused_until=event.until)
         case ev.ClockJumped():
             paused_until = pace.paused_until and pace.paused_until + event.seconds
-            return pace.but(cooldown_until=pace.cooldown_until + event.seconds, paused_until=paused_until)
+            cooldown_until = min(pace.cooldown_until + event.seconds, latest)
+            return pace.but(cooldown_until=cooldown_until, paused_until=paused_until)
         case ev.DataChanged() | ev.Reconfigured() | ev.WeightsAdopted() | ev.Installed():
             # News ends a back-off, but not the ordinary rest.
             return pace.but(cooldown_until=min(pace.cooldown_until, at + _rest_seconds(state, pace)))

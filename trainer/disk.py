@@ -4,17 +4,33 @@ import errno
 import hashlib
 import os
 import shutil
+from collections.abc import Generator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
 
+@contextmanager
+def _whole_or_absent(path: Path) -> Generator[None]:
+    """Half a file would keep a full disk full, and then not even the failure could be logged."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in NO_ROOM:
+            with suppress(OSError):
+                path.unlink()
+        raise
+
+
 def write(path: Path, data: bytes) -> None:
-    path.write_bytes(data)
+    with _whole_or_absent(path):
+        path.write_bytes(data)
 
 
 def copy(source: Path, target: Path) -> None:
-    shutil.copyfile(source, target)
+    with _whole_or_absent(target):
+        shutil.copyfile(source, target)
 
 
 def make_folder(path: Path) -> None:
@@ -47,7 +63,8 @@ def free_bytes(path: Path) -> int:
 
 def ensure_folder(path: Path) -> None:
     if not path.is_dir():
-        ensure_folder(path.parent)
+        if not path.parent.is_dir():
+            ensure_folder(path.parent)
         make_folder(path)
     # Also when it exists: whoever made it may have died before this.
     sync(path.parent)
@@ -96,6 +113,6 @@ def tree_bytes(folder: Path | str) -> int:
                     if entry.is_dir(follow_symlinks=False)
                     else entry.stat(follow_symlinks=False).st_size
                 )
-            except FileNotFoundError:
+            except (FileNotFoundError, PermissionError):  # such as lost+found
                 continue
     return total

@@ -30,8 +30,9 @@ class EndingFields(TypedDict):
 
 
 def ending_fields(run: Run, state: State) -> EndingFields:
-    attempt = state.open_attempt
-    return EndingFields(round=attempt.round, wall_seconds=max(0, run.clock.now() - attempt.at))
+    run.follow_clock()  # a jump moves the attempt's start with it
+    began = run.state().open_attempt.at
+    return EndingFields(round=state.open_attempt.round, wall_seconds=max(0, run.clock.now() - began))
 
 
 def staged_path(run: Run, state: State) -> Path:

@@ -25,11 +25,8 @@ def unsafe_paths(run: Run, state: State) -> frozenset[str]:
     except Refusal:
         return frozenset(paths)
     texts = {text for policy in policies for text in _strings(policy.model_dump())}
-    named = {
-        form
-        for text in texts
-        for form in (os.path.normpath(run.root / text), os.path.realpath(run.root / text))
-    }
+    joined = {os.path.join(run.root, text) for text in texts}
+    named = {f"{form(path)}/" for path in joined for form in (os.path.normpath, os.path.realpath)}
     return frozenset(path for path in paths if not _is_safe(run, state, path, named))
 
 
@@ -40,14 +37,14 @@ def _strings(settings: dict[str, object]) -> Iterator[str]:
 
 
 def _is_safe(run: Run, state: State, relative: str, named: set[str]) -> bool:
-    path = run.root / relative
+    path = f"{run.root}/{relative}"
     store, name = relative.split("/")[:2]
     try:
-        if (run.root / store).is_symlink() or any(f"{other}/".startswith(f"{path}/") for other in named):
+        if os.path.islink(f"{run.root}/{store}") or any(other.startswith(f"{path}/") for other in named):
             return False
         if not os.path.lexists(path):
             return True
-        return (store == "weights" or is_owned(state, run.root / store / name)) and _is_plain(str(path))
+        return (store == "weights" or is_owned(state, run.root / store / name)) and _is_plain(path)
     except OSError:
         return False
 

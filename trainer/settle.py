@@ -115,7 +115,11 @@ def settle(run: Run, state: State) -> State:
 
 def _abandon(run: Run, state: State, evidence: Evidence) -> State:
     reason = "operator" if state.open_attempt.choice else "controller_lost"
+    if not evidence.intended:
+        # It is no witness, and the log may need its room.
+        disk.remove(staged_path(run, state))
     # Any state that the worker saved was never synced, so a power cut may have damaged it.
     after = run.append(ev.Abandoned(**ending_fields(run, state), reason=reason, detail=str(evidence)))
-    disk.remove(staged_path(run, state))
+    if evidence.intended:
+        disk.remove(staged_path(run, state))
     return after

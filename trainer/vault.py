@@ -1,5 +1,6 @@
 """Copies of installed weights, kept apart from round folders for rollback."""
 
+import os
 from pathlib import Path
 
 from ..ledger.errors import Refusal
@@ -33,6 +34,9 @@ def place(source: Path, target: Path, sha256: str) -> None:
 
 
 def copy_checked(source: Path, target: Path, sha256: str) -> None:
+    # What a crash left there may be read-only, since a staged file takes the live one's mode.
+    if os.path.lexists(target):
+        disk.remove(target)
     disk.copy(source, target)
     if disk.sha256(target) != sha256:
         disk.remove(target)
