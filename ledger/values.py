@@ -74,6 +74,7 @@ class Experiment(Value):
     epochs: int = Field(ge=1)
     rate: float = Field(gt=0)
     seconds: float | None
+    batch_scale: int = Field(default=1, ge=1)
 
 
 class WorkingState(Value):

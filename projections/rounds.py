@@ -74,7 +74,7 @@ def summarise(before: State | None, record: Record, after: State) -> Summary | N
         config_sha256=reservation.config_sha256,
         proposed_parent_sha256=reservation.proposed_parent_sha256,
         generation_sha256=attempt.worker.generation_sha256 if attempt.worker else None,
-        **reservation.experiment.model_dump(exclude={"seconds"}),
+        **reservation.experiment.model_dump(exclude={"seconds", "batch_scale"}),
     )
     if isinstance(event, ev.FoundUncertain):
         return summary.but(outcome="uncertain", detail=event.detail)

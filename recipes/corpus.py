@@ -39,10 +39,10 @@ class Corpus:
     def collate(self, indices: Indices) -> Batch:
         return self.recipe.collate([self.items[index] for index in indices])
 
-    def shuffled_batches(self, sample: Indices, random: np.random.Generator) -> list[Indices]:
+    def shuffled_batches(self, sample: Indices, random: np.random.Generator, scale: int = 1) -> list[Indices]:
         # Sorting by a blurred size keeps padding small, yet gives other batches each time.
         blurred = self.units[sample] * random.uniform(1, 1.1, len(sample))
-        batches = list(size_batches(self.units, sample[blurred.argsort()], self.recipe.batch_units))
+        batches = list(size_batches(self.units, sample[blurred.argsort()], scale * self.recipe.batch_units))
         return [batches[position] for position in random.permutation(len(batches))]
 
 

@@ -12,7 +12,7 @@ from .recipe import Batch
 from .spec import Spec
 from .state import State, clone, is_finite
 
-WEIGHT_DECAY = 0.05
+WEIGHT_DECAY = 0.1
 MAX_GRADIENT_NORM = 1.0
 # The average spans about the newest 1/AVERAGE_POWER of all steps, and is updated every few.
 AVERAGE_POWER = 4
@@ -45,7 +45,7 @@ def train(spec: Spec, state: State, steps: Iterable[Step], seed: int, device: st
     live, average = module.state_dict(), clone(state.average, device)
     counters = [torch.tensor(float(state.steps), device=device) for _ in parameters]
     total_loss = torch.zeros((), device=device)
-    taken = state.steps
+    taken = blended = state.steps
 
     with torch.random.fork_rng(devices=[] if device == "cpu" else [device]):
         torch.manual_seed(seed)
@@ -57,10 +57,13 @@ def train(spec: Spec, state: State, steps: Iterable[Step], seed: int, device: st
                 _adamw(parameters, gradients, *moments, counters, rate)
                 total_loss += loss
                 taken += 1
-                if taken % AVERAGE_EVERY == 0:
-                    _blend(average, live, taken)
+                if taken - blended == AVERAGE_EVERY:
+                    _blend(average, live, blended, taken)
+                    blended = taken
             if taken % CHECK_EVERY == 0 and not total_loss.isfinite():
                 break
+    if taken > blended:
+        _blend(average, live, blended, taken)
     if not (total_loss.isfinite() and is_finite(live)):
         raise Diverged(f"the loss or the weights were no longer finite by step {taken}")
     return Trained(State(live, first, second, average, taken), total_loss.item())
@@ -96,9 +99,9 @@ def _adamw(
     )
 
 
-def _blend(average: dict[str, Tensor], live: dict[str, Tensor], steps: int) -> None:
-    span = min(steps / AVERAGE_POWER, LONGEST_AVERAGE_STEPS)
-    weight = AVERAGE_EVERY / (span + AVERAGE_EVERY)
+def _blend(average: dict[str, Tensor], live: dict[str, Tensor], since_step: int, step: int) -> None:
+    span, new_steps = min(step / AVERAGE_POWER, LONGEST_AVERAGE_STEPS), step - since_step
+    weight = new_steps / (span + new_steps)
     for name, tensor in live.items():
         if tensor.is_floating_point():
             average[name].lerp_(tensor, weight)

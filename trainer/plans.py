@@ -8,9 +8,12 @@ FIT_STEPS = 2000
 
 # At the default fraction a round stops after three passes over the data, however fast the device.
 CARRY_SAMPLES = 20
+# Trained weights lose ground under noisy steps before they gain, so the first round takes calm ones.
+OPENING_RATE_SHARE = 1 / 2
+OPENING_BATCH_SCALE = 2
 STALE_ROUNDS_PER_HALVING = 2
 LOWEST_RATE_SHARE = 1 / 16
-FIRST_SLICE_SHARE = 1 / 4
+FIRST_SLICE_SHARE = 1 / 2
 SHORTEST_SLICE_SHARE = 1 / 16
 WARY_ROUNDS = 5
 
@@ -32,27 +35,35 @@ def plan_round(state: State) -> Experiment:
     if policy.plan == "restart":
         return restart
     return restart.but(
-        plan="carry", epochs=CARRY_SAMPLES, rate=_carry_rate(state), seconds=_carry_seconds(state)
+        plan="carry",
+        epochs=CARRY_SAMPLES,
+        rate=_carry_rate(state),
+        seconds=_carry_seconds(state),
+        batch_scale=OPENING_BATCH_SCALE if state.learning.best is None else 1,
     )
 
 
 def _carry_rate(state: State) -> float:
-    """Start at the recipe's rate, and halve it whenever dev scores stall or training diverges."""
-    learning, last = state.learning, state.learning.last_experiment
+    """The rate follows the evidence: up if the gentle opening proved a gain, down when scores stall."""
+    learning, last, full = state.learning, state.learning.last_experiment, state.recipe.rate
+    opening = full * OPENING_RATE_SHARE
     if last is None:
-        return state.recipe.rate
-    stalled = (
-        learning.last_outcome in ("held", "rejected")
-        and learning.stale_rounds > 0
-        and learning.stale_rounds % STALE_ROUNDS_PER_HALVING == 0
-    )
-    if stalled or learning.last_outcome == "diverged":
-        return max(last.rate / 2, state.recipe.rate * LOWEST_RATE_SHARE)
-    return last.rate
+        return opening
+    match learning.last_outcome:
+        case "installed" if (last.rate, last.batch_scale) == (opening, OPENING_BATCH_SCALE):
+            return full
+        case "held" | "rejected" if (
+            learning.stale_rounds and learning.stale_rounds % STALE_ROUNDS_PER_HALVING == 0
+        ):
+            return max(last.rate / 2, full * LOWEST_RATE_SHARE)
+        case "diverged":
+            return max(last.rate / 4, full * LOWEST_RATE_SHARE)
+        case _:
+            return last.rate
 
 
 def _carry_seconds(state: State) -> float:
-    """Short slices first, when gains come fast, and after a preemption, so that some round finishes."""
+    """A short slice first, when gains come fast, and after a preemption, so that some round finishes."""
     longest, last = state.policy.slice_seconds, state.learning.last_experiment
     if last is None or last.seconds is None:
         return longest * FIRST_SLICE_SHARE

@@ -27,7 +27,7 @@ class Schedule:
         self._steps_before = steps_before
         self.visits = visits.copy()
         self.steps = self.examples = self.units = 0
-        self.started = self._reported = 0.0
+        self.started = self._reported = self._share_done = 0.0
         self.finished = False
         self._batches = self._planned_batches()
 
@@ -36,9 +36,8 @@ class Schedule:
         experiment = self._experiment
         random = np.random.default_rng(experiment.seed)
         for epoch in range(experiment.epochs):
-            batches = self._corpus.shuffled_batches(
-                least_seen(self.visits, experiment.fraction, random), random
-            )
+            sample = least_seen(self.visits, experiment.fraction, random)
+            batches = self._corpus.shuffled_batches(sample, random, experiment.batch_scale)
             for position, batch in enumerate(batches):
                 yield batch, (epoch + position / len(batches)) / experiment.epochs
 
@@ -46,6 +45,7 @@ class Schedule:
         """The next steps, until `seconds` have passed or the experiment is `finished`."""
         pause_at, limit = monotonic() + seconds, self._experiment.seconds or float("inf")
         self.started = self.started or monotonic()
+        self._report(self._share_done)
         for batch, share_done in self._batches:
             before = monotonic()
             self.visits[batch] += 1
@@ -58,8 +58,8 @@ class Schedule:
             if now + (now - before) - self.started >= limit:
                 break
             if now - self._reported >= REPORT_SECONDS:
-                self._reported = now
-                self._report(max(share_done, (now - self.started) / limit))
+                self._reported, self._share_done = now, max(share_done, (now - self.started) / limit)
+                self._report(self._share_done)
             if now >= pause_at:
                 return
         self.finished = True

@@ -65,7 +65,6 @@ def train_job(job: msg.Train, report: Report) -> msg.Trained | msg.LeaseTaken:
     def report_share(share: float) -> None:
         report(msg.Progress(stage="training", share_done=share))
 
-    report_share(0)
     carrying = job.experiment.plan == "carry"
     schedule = Schedule(job.experiment, corpus, working.visits, working.state.steps, report_share)
     state, total_loss, step_seconds, save_seconds = working.state, 0.0, 0.0, 0.0
