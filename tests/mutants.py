@@ -17,7 +17,8 @@ class Mutant(NamedTuple):
     name: str
     file: str
     edits: dict[str, str]
-    tests: tuple[str, ...] = ("tests/test_simulation.py",)
+    # Not the state machine, which would spend minutes on shrinking each failure.
+    tests: tuple[str, ...] = ("tests/test_simulation.py", "-k", "power_loss")
 
 
 MUTANTS = (
@@ -35,17 +36,19 @@ MUTANTS = (
             "run.append(intent)": "state.but(attempt=state.open_attempt.but(intent=intent))",
             "run.append(ending, ": "run.append(intent, ending, ",
         },
-        ("tests/test_kills.py",),
+        ("tests/test_kills.py", "-k", "rollback"),
     ),
     Mutant(
         "the parent check",
         "trainer/install.py",
         {"if disk.sha256_if_present(model) != intent.parent_sha256:": "if False:"},
+        ("tests/test_simulation.py", "-k", "replaced"),
     ),
     Mutant(
         "the floor gate",
         "trainer/gates.py",
         {"if not reaches_floor(metric, gates.floor, trial.after[0]):": "if False:"},
+        ("tests/test_simulation.py", "-k", "floor"),
     ),
 )
 

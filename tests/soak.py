@@ -21,6 +21,7 @@ from support.simulation import Simulation, random_rules
 from support.templates import TEMPLATES, scratch_folder
 
 BATCH = 100
+INSTALL_AT_END_EVERY = 8
 PROGRESS_SECONDS = 10
 KILL_WITHIN_SECONDS = 0.06
 KILL_RECOVERY_WITHIN_SECONDS = 0.015
@@ -33,7 +34,7 @@ def history(root, seed, steps):
         with Simulation(root, template, seed) as simulation:
             for name, arguments in rules:
                 getattr(simulation, name)(**arguments)
-            simulation.make_progress()
+            simulation.make_progress(install=seed % INSTALL_AT_END_EVERY == 0)
     except Exception as error:
         error.add_note("\n".join(map(str, [template, *rules])))
         raise

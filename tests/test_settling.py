@@ -6,12 +6,13 @@ from pathlib import Path
 
 import pytest
 
+from elver.projections.retention import weights_file
 from elver.trainer import disk
 from elver.trainer.commands.resolve import examine, resolve
 from elver.trainer.decide import Wait
 from elver.trainer.install import staged_path
 from support.faulty_disk import Crash
-from support.world import weights_bytes
+from support.world import sha256, weights_bytes
 
 
 def crash(world, moment):
@@ -93,6 +94,31 @@ def test_r16_manual_recovery_pauses_on_every_open_round(make_world, moment):
     world = make_world(recovery="manual")
     crash(world, moment)
     assert recover(world) == "uncertain"
+
+
+def test_r16_a_crash_while_a_decision_is_carried_out_does_not_ask_again(make_world, monkeypatch):
+    def die(run, state):
+        raise Crash
+
+    world = make_world(recovery="manual")
+    crash(world, "before the rename")
+    recover(world)
+    with monkeypatch.context() as patch, pytest.raises(Crash):
+        patch.setattr("elver.trainer.install.record_install", die)
+        resolve(world.run, 0, "finish")
+    assert recover(world) == "installed"
+
+
+def test_weights_that_an_operator_calls_installed_are_kept_for_rollback(make_world):
+    world = make_world()
+    staged = crash(world, "before the rename")
+    candidate = staged.read_bytes()
+    kept = world.root / weights_file(sha256(candidate))
+    kept.unlink()  # as if the crash had come a moment sooner
+    staged.unlink()
+    recover(world)
+    resolve(world.run, 0, "installed")
+    assert kept.read_bytes() == candidate
 
 
 def test_a_read_only_staged_file_left_by_a_crash_is_replaced_and_not_written_to(make_world):

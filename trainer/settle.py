@@ -7,9 +7,11 @@ from typing import Literal
 
 from ..ledger import events as ev
 from ..ledger.errors import Refusal
+from ..projections.retention import attempt_folder, weights_file
 from ..projections.state import Attempt, State
 from ..projections.status import operator_needed
-from . import disk, locks
+from . import disk, locks, vault
+from .folders import CANDIDATE_FILE
 from .install import ending_fields, finish_install, installer_lock, record_install, staged_path
 from .prune import finish_pruning
 from .run import Run
@@ -96,7 +98,9 @@ def settle(run: Run, state: State) -> State:
         raise Refusal(f"a worker still holds {run.worker_lock} and cannot be ended; waiting for it to exit")
     with installer_lock(run, state):
         evidence, chosen = gather(run, state), state.open_attempt.choice
-        if chosen:
+        if chosen == "finish" and only_history(evidence) == "installed":
+            choice = "installed"  # the operator's decision was carried out, and then its owner died
+        elif chosen:
             choice = chosen if chosen in allowed_choices(evidence) else None
         elif state.policy.recovery == "manual":
             return run.append(ev.FoundUncertain(detail=f'recovery = "manual", and {evidence}'))
@@ -106,11 +110,31 @@ def settle(run: Run, state: State) -> State:
             case "finish":
                 return finish_install(run, state)
             case "installed":
-                return record_install(run, state)
+                return _record_installed(run, state)
             case "abandon":
                 return _abandon(run, state, evidence)
             case None:
                 return run.append(ev.FoundUncertain(detail=str(evidence)))
+
+
+def _record_installed(run: Run, state: State) -> State:
+    """An operator may vouch for an install that never got as far as keeping its copy for rollback."""
+    attempt, staged = state.open_attempt, staged_path(run, state)
+    assert attempt.intent
+    sha256, folders = attempt.intent.weights.sha256, state.holdings.rounds + state.holdings.fits
+    if not isinstance(attempt.reservation, ev.RollbackReserved):
+        folders = (attempt_folder(attempt.reservation),)
+    copies = (
+        run.root / weights_file(sha256),
+        staged,
+        run.model_path(state),
+        *(run.root / folder / CANDIDATE_FILE for folder in folders),
+    )
+    if source := next((path for path in copies if disk.sha256_if_present(path) == sha256), None):
+        vault.keep(run.root, source, sha256)
+    after = record_install(run, state)
+    disk.remove(staged)
+    return after
 
 
 def _abandon(run: Run, state: State, evidence: Evidence) -> State:

@@ -9,7 +9,7 @@ from pathlib import PurePath
 from unittest.mock import patch
 
 from elver.ledger import log
-from elver.projections import tables
+from elver.projections import fold, tables
 from elver.projections.history import History
 from elver.trainer import config, heartbeat, prune, run
 from support.faulty_disk import read
@@ -23,6 +23,18 @@ def _read_config(path):
     return _parse_config(path, read(path))
 
 
+def _replay_once(evolve=fold.evolve):
+    """A hash stands for the whole log up to it. Appends go round this, so replays still check them."""
+    states = {}
+
+    def remembered(state, record):
+        if record.hash not in states:
+            states[record.hash] = evolve(state, record)
+        return states[record.hash]
+
+    return remembered
+
+
 def _state(history, read_state=History.state):
     # One process at a time has the run, so only its own appends change the state.
     return history._cached[0] if history._cached else read_state(history)
@@ -32,6 +44,7 @@ def _state(history, read_state=History.state):
 def shortcuts():
     remembered = [
         (log, "decode", _decode),
+        (fold, "evolve", _replay_once()),
         (History, "state", _state),
         (run, "read_config", _read_config),
         (prune, "read_config", _read_config),

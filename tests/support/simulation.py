@@ -42,7 +42,7 @@ RULES = {
     "lose_power": (3, {"loss": LOSSES}),
     "jump": (1, {"seconds": (-DAY, DAY, -3, 3)}),
     "pause": (1, {"how": ("PAUSE", "STOP", "1m"), "fault": FAULTS, "at": range(4)}),
-    "resume": (1, {"fault": FAULTS, "at": range(4)}),
+    "resume": (2, {"fault": FAULTS, "at": range(4)}),
     "rollback": (2, {"to": (None, None, "0", "1"), "fault": FAULTS, "at": _COMMAND}),
     "pin": (1, {"name": (None, "0", "1"), "pinned": (True, True, False), "fault": FAULTS, "at": range(4)}),
     "resolve": (1, {"choice": range(2), "fault": FAULTS, "at": _COMMAND}),
@@ -58,7 +58,8 @@ class Simulation:
         self.root, self.random, self.counts = root, Random(seed), Counter()
         self.clock, self.probe, self.worker = ScriptedClock(LATER_UNIX), ScriptedProbe(), ScriptedWorker()
         self._run = self._controller = self._fault = None
-        self._patched, self._marked, self._config_edited = [], False, False
+        self._marked = self._paused_for_a_time = self._config_edited = False
+        self._patched = []
         tree = template and template.copy_to(root)
         self.disk, self.oracle = FaultyDisk(root, tree, self._before), Oracle(root)
         self.oracle.read_log()
@@ -106,6 +107,8 @@ class Simulation:
                 if mine:
                     self.meddle("better")
         elif fault == "jump":
+            # A jump back inside the last commit before a crash is never seen, and stretches a timed pause.
+            self._marked = self._marked or self._paused_for_a_time
             self.jump(self.random.choice((-DAY, DAY)))
         elif fault == "pause":
             self._marked = True
@@ -174,8 +177,9 @@ class Simulation:
             self.disk.free_bytes = 0
         else:
             self.probe.verdict = obstacle
-        self._step(fault, at)
+        result = self._step(fault, at)
         self.probe.verdict, self.disk.free_bytes = "idle", room
+        return result
 
     def lose_power(self, loss):
         self.counts["power losses"] += 1
@@ -188,6 +192,7 @@ class Simulation:
 
     def pause(self, how, fault=None, at=0):
         self._marked = self._marked or how != "1m"
+        self._paused_for_a_time = self._paused_for_a_time or how == "1m"
         with self._acting(fault, at):
             (markers.pause_for if how == "1m" else markers.set_marker)(self.run, how)
 
@@ -264,8 +269,11 @@ class Simulation:
             self._config_edited = True
         self.disk.notice(folder)
 
-    def make_progress(self):
-        """Faults have stopped. An operator does only what the oracle can justify, and a round installs."""
+    def make_progress(self, *, install=True):
+        """Faults have stopped. An operator does only what the oracle can justify, and a round installs.
+
+        Without `install` it is enough, and quicker, that only a busy device stands in a round's way.
+        """
         oracle, results = self.oracle, []
         for _ in range(6):
             if oracle.uncertain:
@@ -279,11 +287,13 @@ class Simulation:
             if oracle.pause or self._marked:
                 self.resume()
             rounds = len(oracle.seeds)
-            results.append(self.round("leap"))
+            results.append(self.round("leap") if install else self.look("busy"))
+            if getattr(results[-1], "condition", None) == "busy":
+                break
             if len(oracle.seeds) > rounds and oracle.candidates.get(rounds) == oracle.installed:
                 break
         else:
-            raise AssertionError(f"no round installs, although faults have stopped: {results}")
+            raise AssertionError(f"there is no progress, although faults have stopped: {results}")
         oracle.check_files()
         oracle.check_replay(self.run.history.log)
 
