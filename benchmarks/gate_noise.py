@@ -14,7 +14,7 @@ from elver.trainer.gates import Gates, judge, risen_floor
 
 SEEDS, ROUNDS, SENTENCES = 20, 200, 2000
 LAS = Metric(name="LAS", higher_is_better=True, tolerance=0.5)
-NO_EFFORT = Effort(steps=0, examples=0, units=0, loss=0, start_seconds=0, step_seconds=0, leased_seconds=0)
+NO_EFFORT = Effort(steps=0, examples=0, units=0, loss=0, step_seconds=0, leased_seconds=0)
 
 
 def installs(seed: int, *, need_gain: bool, floor_rises: bool, rounds: int = ROUNDS) -> int:
@@ -53,7 +53,10 @@ def main() -> None:
     gates = {"carry": (True, True), "reference (restart, fixed floor)": (False, False)}
     for name, (need_gain, floor_rises) in gates.items():
         counts = [installs(seed, need_gain=need_gain, floor_rises=floor_rises) for seed in range(SEEDS)]
-        print(f"{name}: median {statistics.median(counts):g} installs in {ROUNDS} rounds, {min(counts)} to {max(counts)}")
+        print(
+            f"{name}: median {statistics.median(counts):g} installs in {ROUNDS} rounds, "
+            f"{min(counts)} to {max(counts)}"
+        )
 
 
 if __name__ == "__main__":

@@ -176,7 +176,8 @@ def compare(bench: Bench, start: Path) -> list[dict[str, list[Point]]]:
         reached = next((point for point in carry if point.test >= end.test), None)
         print(
             f"seed {seed}: from dev {restart[0].dev:.2f}, test {base:.2f}; in {end.leased:.0f} s leased "
-            f"({end.wall:.0f} s wall) restart gains {end.test - base:+.2f}, carry {at(carry, 'leased', end.leased) - base:+.2f}; "
+            f"({end.wall:.0f} s wall) restart gains {end.test - base:+.2f}, "
+            f"carry {at(carry, 'leased', end.leased) - base:+.2f}; "
             + (
                 f"carry reaches restart's end after {reached.leased / end.leased:.1%} of the leased time "
                 f"and {reached.wall / end.wall:.1%} of the wall time"

@@ -11,7 +11,7 @@ from .policy import Policy
 from .values import Digest, Experiment, Pins, Reading, RecipeFacts, Trial, Value, Weights, WorkingState
 
 Choice = Literal["abandon", "finish", "installed"]
-Condition = Literal["idle", "busy", "unknown", "storage", "blocked", "marker", "hours"]
+Condition = Literal["idle", "busy", "unknown", "storage", "blocked", "clear", "marker", "hours"]
 StopReason = Literal["done", "error", "marker", "signal"]
 PreemptionReason = Literal["busy", "hours", "pause", "signal", "stop", "unknown", "wanted"]
 FailureReason = Literal[
@@ -129,6 +129,7 @@ class WorkerStarted(Value):
 
     kind: Literal["worker_started"] = "worker_started"
     generation_sha256: Digest
+    files: tuple[Digest, ...]
     examples: int
     left_out: int
     too_long: int
@@ -278,6 +279,7 @@ class DataChanged(Value):
 
     kind: Literal["data_changed"] = "data_changed"
     generation_sha256: Digest
+    files: tuple[Digest, ...]
 
 
 class PruneIntended(Value):

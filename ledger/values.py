@@ -5,6 +5,8 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
 MAX_SEED = 2**63 - 1
+# Scores are ratios of counts; this only absorbs the rounding of floats.
+ROUNDING = 1e-9
 
 Digest = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 Seed = Annotated[int, Field(ge=0, le=MAX_SEED)]
@@ -27,6 +29,9 @@ class Metric(Value):
 
     def gain(self, before: float, after: float) -> float:
         return after - before if self.higher_is_better else before - after
+
+    def reaches(self, floor: float, score: float) -> bool:
+        return self.gain(floor, score) >= -ROUNDING
 
     def floor_under(self, score: float) -> float:
         return score - self.tolerance if self.higher_is_better else score + self.tolerance
@@ -89,7 +94,6 @@ class Effort(Value):
     examples: int
     units: int
     loss: float
-    start_seconds: float
     step_seconds: float
     leased_seconds: float
 

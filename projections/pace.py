@@ -23,10 +23,15 @@ def evolve_pace(state: State, at: float, event: ev.Event) -> Pace:
             return pace.but(pause=Pause(cause="rollback", detail="the weights were rolled back"))
         case ev.Ending() if event.round is not None:
             return _after_round(state, at, event)
-        case ev.Resumed():
+        case ev.Resumed(user=None):
             # The controller lifts only what has run out; an operator may just have set another.
-            still = pace.paused_until if event.user is None and (pace.paused_until or 0) > at else None
-            return pace.but(pause=None, paused_until=still, abandoned_streak=0, diverged_streak=0)
+            return pace.but(
+                pause=None, paused_until=pace.paused_until if (pace.paused_until or 0) > at else None
+            )
+        case ev.Resumed():
+            return pace.but(
+                pause=None, paused_until=None, abandoned_streak=0, diverged_streak=0, disk_full_streak=0
+            )
         case ev.PausedUntil():
             return pace.but(paused_until=event.until)
         case ev.ClockJumped():
@@ -42,7 +47,7 @@ def evolve_pace(state: State, at: float, event: ev.Event) -> Pace:
 
 def _after_round(state: State, at: float, ending: ev.Ending) -> Pace:
     pace = state.pace
-    diverged = isinstance(ending, ev.Failed) and ending.reason == "diverged"
+    failure = ending.reason if isinstance(ending, ev.Failed) else None
     completed = isinstance(ending, ev.Installed | ev.Held | ev.Rejected)
     lost = isinstance(ending, ev.Abandoned) and ending.reason == "controller_lost"
     preempted = isinstance(ending, ev.Preempted)
@@ -53,7 +58,8 @@ def _after_round(state: State, at: float, ending: ev.Ending) -> Pace:
         next_round=pace.next_round + 1,
         reject_streak=_reject_streak(pace.reject_streak, ending),
         abandoned_streak=pace.abandoned_streak + 1 if lost else 0,
-        diverged_streak=0 if completed else pace.diverged_streak + diverged,
+        diverged_streak=0 if completed else pace.diverged_streak + (failure == "diverged"),
+        disk_full_streak=0 if completed else pace.disk_full_streak + (failure == "disk_full"),
     )
     rest = _rest_seconds(state, pace)
     if state.on_plateau and completed:
@@ -83,5 +89,6 @@ def _pause(state: State, pace: Pace, ending: ev.Ending) -> Pause | None:
         if pace.diverged_streak < STREAK_LIMIT:
             return None
         return Pause(cause="diverged", detail="training diverged three times in a row")
-    cause = "disk_full" if ending.reason == "disk_full" else "failed"
+    # Free space does not show a quota, so waiting for room is not tried for ever.
+    cause = "disk_full" if ending.reason == "disk_full" and pace.disk_full_streak < STREAK_LIMIT else "failed"
     return Pause(cause=cause, detail=f"round {ending.round} failed: {ending.detail}")

@@ -6,6 +6,8 @@ from ..ledger import events as ev
 from .state import Holdings, State
 
 STATE_FILE = "state.safetensors"
+SNAPSHOTS = "snapshots"
+KINDS_HELD = ("rounds", "fits", "states", "weights", "snapshots")
 
 
 def round_folder(index: int) -> str:
@@ -35,6 +37,9 @@ def evolve_holdings(state: State, event: ev.Event) -> Holdings:
             return with_weights(held, event.sha256, pin=True)
         case ev.WeightsPinned():
             return held.but(pinned=_without(held.pinned, {event.sha256}))
+        case ev.WorkerStarted() | ev.DataChanged():
+            in_use = tuple(dict.fromkeys(f"{SNAPSHOTS}/{sha256}" for sha256 in event.files))
+            return held.but(snapshots=_without(held.snapshots, in_use) + in_use)
         case ev.InstallIntended():
             return with_weights(held, event.weights.sha256)
         case ev.Ending():
@@ -48,9 +53,7 @@ def evolve_holdings(state: State, event: ev.Event) -> Holdings:
             return held.but(pruning=event.paths)
         case ev.Pruned():
             gone = set(held.pruning) - set(event.spared)
-            lists = {
-                name: _without(getattr(held, name), gone) for name in ("rounds", "fits", "states", "weights")
-            }
+            lists = {name: _without(getattr(held, name), gone) for name in KINDS_HELD}
             return held.but(pruning=(), **lists)
         case _:
             return held
@@ -88,4 +91,5 @@ def prunable(state: State, unsafe: Container[str] = ()) -> tuple[str, ...]:
         needed |= {state_file(working.round), round_folder(working.round)}
     # An unsafe folder does not count as one of those kept.
     old_folders = _without(held.rounds, unsafe)[:-keep] + _without(held.fits, unsafe)[:-keep]
-    return _without(_without(held.states + held.weights, unsafe) + old_folders, needed)
+    old_snapshots = held.snapshots[: -(len(state.policy.train) + keep)]
+    return _without(_without(held.states + held.weights + old_snapshots, unsafe) + old_folders, needed)

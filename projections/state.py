@@ -54,6 +54,7 @@ class Pace(Value):
     reject_streak: int = 0
     abandoned_streak: int = 0
     diverged_streak: int = 0
+    disk_full_streak: int = 0
     displaced_streak: int = 0
     last_preempted_round: int | None = None
     cooldown_until: float = 0
@@ -78,6 +79,7 @@ class Holdings(Value):
     fits: tuple[str, ...] = ()
     states: tuple[str, ...] = ()
     weights: tuple[str, ...] = ()
+    snapshots: tuple[str, ...] = ()
     pinned: tuple[str, ...] = ()
     failed_rounds: tuple[int, ...] = ()
     pruning: tuple[str, ...] = ()
@@ -112,7 +114,7 @@ class State(Value):
 
     @property
     def below_floor(self) -> bool:
-        return self.recipe.metric.gain(self.floor, self.installed.scores[0]) < 0
+        return not self.recipe.metric.reaches(self.floor, self.installed.scores[0])
 
     @property
     def open_attempt(self) -> Attempt:

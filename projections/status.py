@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Literal
 
 from ..ledger.values import Value
+from .pace import STREAK_LIMIT
 from .state import State
 
 StateName = Literal["waiting_for_gpu", "round_active", "yielding", "backing_off", "paused", "stopped", "busy"]
@@ -94,7 +95,7 @@ def cooldown_detail(state: State) -> str:
             f"plateau: {state.learning.stale_rounds} rounds without progress; resting until {until}, "
             "or until the data or the config changes"
         )
-    if state.pace.reject_streak >= 3:
+    if state.pace.reject_streak >= STREAK_LIMIT:
         return f"cooling down until {until} after {state.pace.reject_streak} rejections in a row"
     return f"cooling down until {until}"
 

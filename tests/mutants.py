@@ -47,7 +47,7 @@ MUTANTS = (
     Mutant(
         "the floor gate",
         "trainer/gates.py",
-        {"if not reaches_floor(metric, gates.floor, trial.after[0]):": "if False:"},
+        {"if not metric.reaches(gates.floor, trial.after[0]):": "if False:"},
         ("tests/test_simulation.py", "-k", "floor"),
     ),
 )

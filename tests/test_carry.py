@@ -144,3 +144,18 @@ def test_the_paired_noise_is_what_a_bootstrap_over_sentences_finds():
 def test_one_lucky_example_is_never_proof():
     before, after = np.array([[10.0, 5.0]]), np.array([[10.0, 10.0]])
     assert paired_noise(before, after, 100) >= 50
+
+
+def test_two_dev_sets_that_trade_places_are_a_plateau(make_world):
+    world = make_world(scores=(80.0, 80.0), patience=3)
+    world.play(*[(80.1, 79.9), (79.9, 80.1)] * 3)
+    assert world.state.on_plateau
+
+
+def test_a_state_that_collapses_with_a_finite_loss_is_reset_but_one_that_recovers_is_not(make_world):
+    world = make_world()
+    world.play(81.0, 20.0, 20.0, 82.0)
+    assert resumed_rounds(world)[-2:] == ["round-00000001", None]
+    recovering = make_world()
+    recovering.play(70.0, 72.0, 74.0, 76.0)
+    assert None not in resumed_rounds(recovering)[1:]

@@ -11,12 +11,14 @@ from ..ledger import events as ev
 from ..ledger.errors import CorruptLog, Refusal
 from ..projections.rounds import Summary
 from ..projections.state import State
+from ..projections.status import marker_detail
 from . import inputs, prune, storage
-from .attempt import Prepared, adopt_live_weights, prepare, run_attempt
+from .attempt import run_attempt
 from .decide import Action, Append, Do, Inputs, Prune, Seen, Stop, Train, Wait, decide, interruption
 from .devices.probe import Probe
 from .heartbeat import Heartbeat
 from .observations import Observations
+from .preparation import Prepared, adopt_live_weights, log_new_data, prepare
 from .run import Moved, ReadOnly, Run
 from .settle import settle
 from .worker.client import Interrupted, Worker
@@ -80,7 +82,7 @@ class Controller:
             with self.run.turn(self._watch_between_rounds):
                 result = self._step_in_turn()
         except Interrupted as stop:
-            result = Wait(stop.detail, seconds=0)
+            result = Stop(stop.detail) if stop.reason == "stop" else Wait(stop.detail, seconds=0)
         except ReadOnly as error:
             result = Blocked(str(error), bad_input=False)
         except (OSError, sqlite3.OperationalError) as error:
@@ -177,10 +179,8 @@ class Controller:
 
     def _prepare(self, state: State, found: Inputs) -> None:
         prepared = prepare(self.run, state, self._worker, self._hashes, self._watch_between_rounds)
-        generation = prepared.started.generation_sha256
-        self._prepared = replace(found, generation_sha256=generation), prepared
-        if generation != state.generation_sha256:
-            self.run.append(ev.DataChanged(generation_sha256=generation))
+        self._prepared = replace(found, generation_sha256=prepared.started.generation_sha256), prepared
+        if log_new_data(self.run, state, prepared) is not state:
             self.note(f"the training data changed: {prepared.started.examples:,} examples")
 
     def _train(self, state: State, reservation: ev.RoundReserved) -> None:
@@ -207,6 +207,8 @@ class Controller:
         self._heartbeat.beat()
         if self.stop_requested:
             raise Interrupted("signal", "the controller was told to stop")
+        if stop := self.run.markers(self.run.state()).get("STOP"):
+            raise Interrupted("stop", marker_detail(stop))
 
     def _report(self, before: State, after: State) -> None:
         if after.pace.next_round > before.pace.next_round:

@@ -134,7 +134,7 @@ def _cooldown(state: State, seen: Seen) -> Action | None:
         return None
     if state.observation and state.observation.condition == "blocked":
         # The inputs were just read without complaint, and a back-off may last for days.
-        return Append(ev.Resumed(user=None))
+        return Append(ev.Observed(condition="clear", cause="", detail="the inputs are in order again"))
     return Wait(cooldown_detail(state), seconds=min(remaining, 1))
 
 
@@ -188,9 +188,7 @@ def idle_seconds_needed(state: State) -> float:
 
 
 def interruption(state: State, markers: dict[str, str], now: float) -> tuple[ev.PreemptionReason, str] | None:
-    """Why the open round must end, apart from anything on its device."""
-    if "STOP" in markers:
-        return "stop", f"{markers['STOP']} asks to stop"
+    """Why the open round must end, apart from a stop and from anything on its device."""
     if "PAUSE" in markers:
         return "pause", f"{markers['PAUSE']} asks to pause"
     if state.pace.paused_until:

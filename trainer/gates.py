@@ -5,12 +5,10 @@ from statistics import NormalDist
 from typing import Literal
 
 from ..ledger.events import FloorMoved
-from ..ledger.values import Metric, Trial, Value
+from ..ledger.values import ROUNDING, Metric, Trial, Value
 from ..projections.state import State
 
 FALSE_GAIN_CHANCE = 0.05
-# Scores are ratios of counts; this only absorbs the rounding of floats.
-ROUNDING = 1e-9
 PROGRESS_IN_NOISES = 0.5
 
 
@@ -47,7 +45,7 @@ def judge(gates: Gates, trial: Trial) -> Reject | Hold | None:
     for number, gain in enumerate(gains[1:], 2):
         if gain < -ROUNDING:
             return Reject("later_dev_loss", f"lost {-gain:.2f} on dev set {number}, which may lose nothing")
-    if not reaches_floor(metric, gates.floor, trial.after[0]):
+    if not metric.reaches(gates.floor, trial.after[0]):
         detail = f"{trial.after[0]:.2f} is short of the floor of {gates.floor:.2f}"
         if gates.need_gain and gains[0] > 0:
             return Hold("below_floor", f"improving, but {detail}")
@@ -62,12 +60,8 @@ def judge(gates: Gates, trial: Trial) -> Reject | Hold | None:
     return None
 
 
-def reaches_floor(metric: Metric, floor: float, score: float) -> bool:
-    return metric.gain(floor, score) >= -ROUNDING
-
-
 def made_progress(state: State, trial: Trial) -> bool:
-    """Whether the candidate beats the last that made progress, by a part of its noise."""
+    """Whether the candidate beats the best that made progress, by a part of its noise."""
     best = state.learning.best
     if best is None:
         return True
@@ -87,6 +81,6 @@ def floor_moves(state: State, score: float, *, rolled_back: bool = False) -> lis
     if not state.policy.floor_rises:
         return []
     metric = state.recipe.metric
-    undone = rolled_back and not reaches_floor(metric, state.floor, score)
+    undone = rolled_back and not metric.reaches(state.floor, score)
     floor = risen_floor(metric, state.policy.floor if undone else state.floor, score)
     return [FloorMoved(floor=floor)] if floor != state.floor else []

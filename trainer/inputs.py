@@ -10,10 +10,10 @@ from pathlib import Path
 from ..ledger.errors import Refusal
 from ..ledger.policy import Policy
 from ..ledger.values import Pins
+from ..projections.retention import SNAPSHOTS
 from . import disk
 from .worker.messages import Dataset, Source
 
-SNAPSHOTS = "snapshots"
 # A file written this recently can change again without its timestamps changing.
 _RACY_SECONDS = 0.05
 

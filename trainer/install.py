@@ -71,7 +71,10 @@ def finish_install(run: Run, state: State) -> State:
     intent, staged = state.open_attempt.intent, staged_path(run, state)
     assert intent
     vault.keep(run.root, staged, intent.weights.sha256)
-    disk.rename(staged, run.model_path(state))
+    # Looked at again, because `cp` takes no lock and the copy above takes a while. Settling takes over.
+    if disk.sha256_if_present(model := run.model_path(state)) != intent.parent_sha256:
+        raise Refusal(f"{model} was replaced during an install, and has been left as it is")
+    disk.rename(staged, model)
     return record_install(run, state)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..ledger.errors import Refusal
 from ..ledger.events import Pruned, PruneIntended
-from ..projections.retention import prunable
+from ..projections.retention import KINDS_HELD, SNAPSHOTS, prunable
 from ..projections.state import State
 from . import disk
 from .config import read_config
@@ -17,8 +17,7 @@ from .run import Run
 
 def unsafe_paths(run: Run, state: State) -> frozenset[str]:
     """Those of the run's holdings that are not provably safe to delete."""
-    held = state.holdings
-    paths = held.rounds + held.fits + held.states + held.weights
+    paths = [path for kind in KINDS_HELD for path in getattr(state.holdings, kind)]
     try:
         # The file counts as well as the log: an edit may be waiting for `reconfigure`.
         policies = (state.policy, read_config(run.config_path).policy)
@@ -44,7 +43,9 @@ def _is_safe(run: Run, state: State, relative: str, named: set[str]) -> bool:
             return False
         if not os.path.lexists(path):
             return True
-        return (store == "weights" or is_owned(state, run.root / store / name)) and _is_plain(path)
+        return (store in ("weights", SNAPSHOTS) or is_owned(state, run.root / store / name)) and _is_plain(
+            path
+        )
     except OSError:
         return False
 

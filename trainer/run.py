@@ -49,6 +49,7 @@ class Run:
         self.clock = clock or Clock()
         self.config_path = self.root / "elver.toml"
         self.controller_lock = self.root / "controller.lock"
+        self.turn_lock = self.root / "turn.lock"
         self.worker_lock = self.root / "worker.lock"
         self.score_cache = self.root / "scores.cache"
         if not create and not (self.root / "ledger.db").is_file():
@@ -138,7 +139,7 @@ class Run:
         """The right to open or close an attempt. Whoever gets it and finds one open knows its owner died."""
         self.require_writable()
         while True:
-            with locks.holding(self.root / "turn.lock", 1) as mine:
+            with locks.holding(self.turn_lock, 1) as mine:
                 if mine:
                     yield
                     return

@@ -28,9 +28,11 @@ class Storage:
 
 
 def measure(root: Path, model: Path) -> Storage:
-    written = (root, model.parent, *(root / name for name in ("rounds", "fits", "weights", "snapshots")))
-    free = {folder: disk.free_bytes(folder) for folder in written if folder.exists()}
-    return Storage(disk.tree_bytes(root), model.stat().st_size if model.exists() else 0, free)
+    stores = [root / name for name in ("rounds", "fits", "weights", "snapshots")]
+    free = {folder: disk.free_bytes(folder) for folder in (root, model.parent, *stores) if folder.exists()}
+    linked = [store for store in stores if store.is_symlink() and store.is_dir()]
+    run_bytes = sum(map(disk.tree_bytes, (root, *linked)))
+    return Storage(run_bytes, model.stat().st_size if model.exists() else 0, free)
 
 
 def shortage(state: State, storage: Storage) -> tuple[str, str] | None:
@@ -46,7 +48,8 @@ def shortage(state: State, storage: Storage) -> tuple[str, str] | None:
     if storage.run_bytes > policy.max_run_gb * GB:
         return "run_cap", (
             f"the run folder holds {storage.run_bytes / GB:.2f} GB, "
-            f"above max_run_gb = {policy.max_run_gb:g}; the run goes on once it is smaller"
+            f"above max_run_gb = {policy.max_run_gb:g}; the run goes on once it is smaller. "
+            "Retention leaves pinned weights, failed rounds and linked folders to you"
         )
     return None
 

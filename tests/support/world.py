@@ -23,7 +23,7 @@ from elver.trainer.worker import messages as msg
 from elver.trainer.worker.client import Worker
 
 LAS = Metric(name="LAS", higher_is_better=True, tolerance=0.5)
-EFFORT = Effort(steps=1, examples=1, units=1, loss=1, start_seconds=0, step_seconds=1, leased_seconds=1)
+EFFORT = Effort(steps=1, examples=1, units=1, loss=1, step_seconds=1, leased_seconds=1)
 
 
 def sha256(data):

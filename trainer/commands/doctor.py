@@ -72,17 +72,14 @@ def _driver(needs_gpu: bool | None) -> tuple[Finding, bool]:
         gpus = nvml.gpus()
     except NvmlUnknown as error:
         if needs_gpu is False or (error.no_driver and not needs_gpu):
-            return Finding(
-                "driver", "ok", f"no usable NVIDIA driver ({error}), which a CPU run does not need"
-            ), False
-        return Finding(
-            "driver", "problem", str(error), "check that `nvidia-smi` works; after an upgrade, reboot"
-        ), False
+            detail = f"no usable NVIDIA driver ({error}), which a CPU run does not need"
+            return Finding("driver", "ok", detail), False
+        advice = "check that `nvidia-smi` works; after an upgrade, reboot"
+        return Finding("driver", "problem", str(error), advice), False
     finally:
         nvml.close()
-    return Finding("driver", "ok", ", ".join(f"{gpu.name} ({gpu.uuid})" for gpu in gpus) or "no GPU"), bool(
-        gpus
-    )
+    names = ", ".join(f"{gpu.name} ({gpu.uuid})" for gpu in gpus)
+    return Finding("driver", "ok", names or "no GPU"), bool(gpus)
 
 
 def _torch(needs_gpu: bool) -> Finding:
@@ -160,6 +157,8 @@ def _controller(run: Run) -> Iterator[Finding]:
         yield Finding("run", "waiting", cooldown_detail(state), advice)
     elif status.state == "paused" or run.markers(state):
         yield Finding("run", "waiting", f"{status.state}: {status.detail}")
+    elif status.controller_alive and state.observation and state.observation.condition == "idle":
+        yield Finding("run", "waiting", status.detail)
     elif status.controller_alive and status.state != "waiting_for_gpu":
         verdict = "ok" if status.state == "round_active" else "waiting"
         yield Finding("run", verdict, f"{status.state}: {status.detail}")
@@ -190,7 +189,7 @@ def _devices(run: Run) -> list[Finding]:
 
 def _is_training(run: Run, state: State) -> bool:
     if state.attempt:
-        return state.phase != "uncertain" and locks.is_held(run.root / "turn.lock")
+        return state.phase != "uncertain" and locks.is_held(run.turn_lock)
     # A round that has just ended still shows in the load.
     ended_at = state.pace.cooldown_until - state.policy.cooldown_seconds
     return 0 <= run.clock.now() - ended_at < AFTERGLOW_SECONDS

@@ -5,9 +5,10 @@ from collections.abc import Callable
 from ...ledger import events as ev
 from ...ledger.errors import Refusal
 from .. import inputs, locks, prune, storage
-from ..attempt import adopt_live_weights, prepare, run_attempt
+from ..attempt import run_attempt
 from ..devices import lease
 from ..plans import plan_fit
+from ..preparation import adopt_live_weights, log_new_data, prepare
 from ..run import Run, operator
 from ..settle import settled_turn
 from ..worker.client import Worker
@@ -28,8 +29,7 @@ def fit(
             raise Refusal(lack[1])
         state = adopt_live_weights(run, state, worker, watch)
         prepared = prepare(run, state, worker, hashes, watch)
-        if (generation := prepared.started.generation_sha256) != state.generation_sha256:
-            state = run.append(ev.DataChanged(generation_sha256=generation))
+        state = log_new_data(run, state, prepared)
         lease_dir, devices = run.lease_dir(state), state.policy.devices
         device = next(
             (name for name in devices if not lease.is_leased(lease.lease_path(lease_dir, name))), devices[0]

@@ -7,10 +7,10 @@ from ...ledger.values import Pins
 from ...projections.retention import weights_file
 from ...projections.state import State
 from .. import disk, inputs, storage, vault
-from ..attempt import prepare, score_weights
 from ..config import read_config
 from ..devices.choice import choose_device
-from ..gates import reaches_floor, risen_floor
+from ..gates import risen_floor
+from ..preparation import prepare, score_weights
 from ..run import Run, operator
 from ..settle import settled_turn
 from ..worker.client import Worker
@@ -33,10 +33,10 @@ def reconfigure(
             return {}
         if pins != state.pins and not new_dev:
             raise Refusal("a dev or held-out set changed, so scores will not compare; confirm with --new-dev")
-        lowered = not reaches_floor(metric, state.policy.floor, policy.floor) or (
+        lowered = not metric.reaches(state.policy.floor, policy.floor) or (
             _same_first_dev(state, pins)
             and not policy.floor_rises
-            and not reaches_floor(metric, state.floor, policy.floor)
+            and not metric.reaches(state.floor, policy.floor)
         )
         if lowered and not lower_floor:
             raise Refusal(
@@ -97,7 +97,7 @@ def _new_floor(state: State, policy: Policy, score: float, *, keep_risen: bool) 
         return policy.floor
     metric = state.recipe.metric
     floor = risen_floor(metric, policy.floor, score)
-    return state.floor if keep_risen and reaches_floor(metric, floor, state.floor) else floor
+    return state.floor if keep_risen and metric.reaches(floor, state.floor) else floor
 
 
 def _facts(state: State) -> dict[str, object]:

@@ -1,5 +1,7 @@
 """Earlier weights: listing, pinning and rolling back to them."""
 
+from collections.abc import Generator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,11 +9,10 @@ from ...ledger import events as ev
 from ...ledger.errors import Refusal
 from ...projections.retention import attempt_folder, weights_file
 from ...projections.state import State
-from .. import disk, inputs, vault
-from ..attempt import UnusableLiveWeights, adopt_live_weights, score_weights
+from .. import disk, inputs, locks, vault
 from ..folders import CANDIDATE_FILE
-from ..gates import reaches_floor
 from ..install import ParentChanged, ending_fields, install
+from ..preparation import UnusableLiveWeights, adopt_live_weights, score_weights
 from ..run import Run, operator
 from ..settle import settled_turn
 from ..worker.client import Worker
@@ -96,7 +97,7 @@ def rollback(run: Run, worker: Worker, name: str | None = None) -> State:
     """Install earlier weights, by default the previous ones, and pause the run."""
     # Chosen before waiting: if a round installs meanwhile, "previous" becomes the very weights to be undone.
     name = name or _last_before_live(run, run.state())
-    with settled_turn(run) as state:
+    with _spared_while_waiting(run), settled_turn(run) as state:
         run.require_logged_config(state)
         inputs.require_pins(run.root, state.policy, state.pins, inputs.Hashes())
         live = disk.sha256_if_present(run.model_path(state))
@@ -107,7 +108,7 @@ def rollback(run: Run, worker: Worker, name: str | None = None) -> State:
             raise Refusal(f"the weights {sha256[:12]} are already live")
         weights = score_weights(run, state, worker, path)
         restoring = sha256 == state.installed.sha256
-        if not restoring and not reaches_floor(state.recipe.metric, state.policy.floor, weights.scores[0]):
+        if not restoring and not state.recipe.metric.reaches(state.policy.floor, weights.scores[0]):
             raise Refusal(
                 f"the weights {sha256[:12]} score {weights.scores[0]:.2f}, short of the configured floor of "
                 f"{state.policy.floor:g}; edit it and run `elver reconfigure RUN --lower-floor` first"
@@ -126,6 +127,25 @@ def rollback(run: Run, worker: Worker, name: str | None = None) -> State:
         except ParentChanged as error:
             run.append(ev.Failed(**ending_fields(run, state), reason="parent_changed", detail=str(error)))
             raise
+
+
+@contextmanager
+def _spared_while_waiting(run: Run) -> Generator[None]:
+    """If the round in flight installs, retention would take the weights that are now the previous ones."""
+    state = run.state()
+    previous = state.previous_sha256
+    if (
+        not (state.attempt and locks.is_held(run.turn_lock))
+        or not previous
+        or previous in state.holdings.pinned
+    ):
+        yield
+        return
+    run.append(ev.WeightsPinned(sha256=previous, pinned=True, user=operator()))
+    try:
+        yield
+    finally:
+        run.append(ev.WeightsPinned(sha256=previous, pinned=False, user=operator()))
 
 
 def _last_before_live(run: Run, state: State) -> str | None:

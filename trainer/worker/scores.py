@@ -16,7 +16,7 @@ from .messages import Dataset, Progress, Score, Scored, Source
 
 
 class Scorer:
-    """Counts are keyed by the hashes of the weights and the data, so none can go stale."""
+    """Counts are keyed by weights, data and kind of device (whose arithmetic differs), so none goes stale."""
 
     def __init__(self, dataset: Dataset, device: str, cache: Path) -> None:
         self._dataset, self._device, self._cache = dataset.but(train=()), device, cache
@@ -29,7 +29,7 @@ class Scorer:
                 self._stored = safetensors.numpy.load(stored[32:])
 
     def counts(self, model: Model, source: Source) -> Counts:
-        key = f"{model.sha256}/{source.sha256}"
+        key = f"{model.sha256}/{source.sha256}/{self._device}"
         if key not in self._stored:
             corpus = scored_corpora(self._dataset, model.spec)[source]
             self._stored[key] = count_examples(model.spec.bind(model.weights, self._device), corpus)

@@ -50,6 +50,9 @@ def serve() -> None:
 def _handle(job: msg.Job, channel: socket.socket, threads: int) -> None:
     if not isinstance(job, msg.Score):
         ready = _outcome(lambda: prepare(job.dataset, job.weights))
+        if isinstance(job, msg.Prepare):  # earlier data may have been dropped
+            gc.unfreeze()
+            gc.collect()
         gc.freeze()  # or each fork would copy the pages that the collector touches
         if isinstance(job, msg.Prepare) or isinstance(ready, msg.Failure):
             channel.send(msg.pack(ready))

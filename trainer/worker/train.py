@@ -5,9 +5,11 @@ It never installs and never writes the log.
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from math import inf
 from time import monotonic
 
+import numpy as np
 import psutil
 import torch
 
@@ -73,7 +75,9 @@ def train_job(job: msg.Train, report: Report) -> msg.Trained | msg.LeaseTaken:
         steps = schedule.steps_for(
             max(job.checkpoint_seconds, save_seconds / CHECKPOINT_SHARE) if carrying else inf
         )
-        state, loss = train(parent.spec, state, steps, job.experiment.seed ^ (schedule.steps << 32), device)
+        # Mixed down, because torch's CPU generator reads only the low 32 bits of a seed.
+        (seed,) = np.random.SeedSequence([job.experiment.seed, schedule.steps]).generate_state(1).tolist()
+        state, loss = train(parent.spec, state, steps, seed, device)
         trained = monotonic()
         total_loss += loss
         step_seconds += trained - max(began, schedule.started)
@@ -102,7 +106,6 @@ def train_job(job: msg.Train, report: Report) -> msg.Trained | msg.LeaseTaken:
             examples=schedule.examples,
             units=schedule.units,
             loss=total_loss / schedule.steps,
-            start_seconds=schedule.started - leased_at,
             step_seconds=step_seconds,
             leased_seconds=0,
         ),
@@ -132,7 +135,8 @@ def _save_candidate(
 def _lower_priority() -> None:
     # Not the very lowest: those can starve a worker past its budgets while it holds the device.
     os.nice(10)
-    psutil.Process().ionice(psutil.IOPRIO_CLASS_BE, 7)
+    with suppress(OSError, psutil.Error):  # some sandboxes have no I/O priorities
+        psutil.Process().ionice(psutil.IOPRIO_CLASS_BE, 7)
 
 
 def open_device(device: str) -> str:
