@@ -29,6 +29,8 @@ _PROCESS_MRELEASE = 448
 
 # glibc would hand each step's tensors back to the kernel, and fault them in again for the next.
 _KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
+# By default OpenMP's threads spin for so long that, beside other work, one step can take half a minute.
+_SPIN_BRIEFLY = {"GOMP_SPINCOUNT": "2000"}
 
 Watch = Callable[[], None]
 """Called many times a second while a job runs. It raises `Interrupted` to end the job."""
@@ -102,7 +104,7 @@ class Worker:
         self._require_gone()
         if self._server is None or self._server[0].poll() is not None:
             self._end_server()
-            self._server = spawn(SERVER_MODULE, _KEEP_MEMORY)
+            self._server = spawn(SERVER_MODULE, _KEEP_MEMORY | _SPIN_BRIEFLY)
         lock = locks.acquire(self._lock, EXIT_SECONDS)
         if lock is None:
             raise Refusal(f"another process holds {self._lock}")
