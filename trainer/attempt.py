@@ -1,6 +1,7 @@
 """Carries a reserved round or fit to its end: worker, gates, install."""
 
 from collections.abc import Callable
+from dataclasses import asdict
 from pathlib import Path
 
 from ..ledger import events as ev
@@ -9,7 +10,7 @@ from ..projections.retention import attempt_folder, state_file
 from ..projections.state import State
 from . import disk, folders, inputs, vault
 from .devices.lease import held_by_caller, lease_path
-from .gates import Hold, Reject, gates_of, judge, made_progress
+from .gates import Reject, gates_of, judge, made_progress
 from .install import ParentChanged, ending_fields, install
 from .plans import checkpoint_seconds
 from .preparation import Prepared
@@ -113,27 +114,12 @@ def _conclude(run: Run, state: State, result: msg.Trained, candidate: Path) -> S
     if parent != state.installed.sha256 and parent == disk.sha256_if_present(run.model_path(state)):
         state = vault.adopt(run, state, Weights(sha256=parent, scores=trial.before))
     working = folders.saved_working_state(run, state)
-    match judge(gates_of(state), trial):
-        case Reject(reason, detail):
-            ending = ev.Rejected(
-                **ending_fields(run, state),
-                reason=reason,
-                detail=detail,
-                trial=trial,
-                progress=made_progress(state, trial),
-            )
-        case Hold(reason, detail):
-            ending = ev.Held(
-                **ending_fields(run, state),
-                reason=reason,
-                detail=detail,
-                trial=trial,
-                progress=made_progress(state, trial),
-            )
-        case None:
-            if parent != state.installed.sha256:
-                raise ParentChanged(f"{run.model_path(state)} was replaced twice meanwhile")
-            weights = Weights(sha256=trial.candidate_sha256, scores=trial.after, heldout=result.heldout)
-            intent = ev.InstallIntended(parent_sha256=parent, weights=weights, trial=trial, working=working)
-            return install(run, state, candidate, intent)
-    return run.append(ending.but(working=working))
+    if verdict := judge(gates_of(state), trial):
+        ending = ev.Rejected if isinstance(verdict, Reject) else ev.Held
+        evidence = {"trial": trial, "working": working, "progress": made_progress(state, trial)}
+        return run.append(ending.model_validate({**ending_fields(run, state), **asdict(verdict), **evidence}))
+    if parent != state.installed.sha256:
+        raise ParentChanged(f"{run.model_path(state)} was replaced twice meanwhile")
+    weights = Weights(sha256=trial.candidate_sha256, scores=trial.after, heldout=result.heldout)
+    intent = ev.InstallIntended(parent_sha256=parent, weights=weights, trial=trial, working=working)
+    return install(run, state, candidate, intent)
