@@ -105,6 +105,7 @@ class Bench:
     def checkpoint(self, epochs: int) -> Path:
         with Run(self.new_run(None)) as run:
             assert isinstance(fit(run, epochs), ev.Installed)
+            print(f"after {epochs} epochs of fit: dev {run.state().installed.scores[0]:.2f}", flush=True)
             return run.model_path(run.state())
 
     def test_score(self, weights: Path) -> float:
