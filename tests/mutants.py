@@ -39,10 +39,18 @@ MUTANTS = (
         ("tests/test_kills.py", "-k", "rollback"),
     ),
     Mutant(
-        "the parent check",
+        "the parent check before the intent",
         "trainer/install.py",
         {"if disk.sha256_if_present(model) != intent.parent_sha256:": "if False:"},
-        ("tests/test_simulation.py", "-k", "replaced"),
+        ("tests/test_rules_gates.py", "-k", "r14"),
+    ),
+    Mutant(
+        "the parent check before the rename",
+        "trainer/install.py",
+        {
+            "(model := run.model_path(state)) != intent.parent_sha256:": "(model := run.model_path(state)) == '':"
+        },
+        ("tests/test_long_runs.py", "-k", "r14"),
     ),
     Mutant(
         "the floor gate",

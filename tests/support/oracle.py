@@ -32,7 +32,7 @@ class Oracle:
         self.open = self.intent = self.pruning = self.pause = self.previous = self.working = None
         self.uncertain, self.displaced = False, None
         self.seeds, self.safe, self.failed, self.candidates = [], [], set(), {}
-        self.lost_streak = self.diverged_streak = 0
+        self.lost_streak = self.diverged_streak = self.full_streak = 0
         # What the world knows, and the log cannot show.
         self.may_start = True
         self.excuses = set()
@@ -140,7 +140,8 @@ class Oracle:
     def _on_resumed(self, event):
         assert event["user"] or not self.pause, f"the controller lifted a pause for {self.pause}"
         assert not self.uncertain
-        self.pause, self.lost_streak, self.diverged_streak = None, 0, 0
+        if event["user"]:
+            self.pause, self.lost_streak, self.diverged_streak, self.full_streak = None, 0, 0, 0
 
     def _on_weights_pinned(self, event):
         (self.pinned.add if event["pinned"] else self.pinned.discard)(event["sha256"])
@@ -170,11 +171,13 @@ class Oracle:
         self.lost_streak = self.lost_streak + 1 if reason == "controller_lost" else 0
         if "trial" in event:
             self.candidates[index], self.diverged_streak = event["trial"]["candidate_sha256"], 0
+            self.full_streak = 0
+        self.full_streak += reason == "disk_full"
         if reason == "diverged" and self.policy["plan"] == "carry":
             self.working, self.diverged_streak = None, self.diverged_streak + 1
         elif kind == "failed" and reason != "disk_full":
             self.pause = reason
-        if 3 in (self.lost_streak, self.diverged_streak):
+        if 3 in (self.lost_streak, self.diverged_streak, self.full_streak):
             self.pause = f"three times {reason}"
 
     def _kept_files(self):
