@@ -47,9 +47,7 @@ MUTANTS = (
     Mutant(
         "the parent check before the rename",
         "trainer/install.py",
-        {
-            "(model := run.model_path(state)) != intent.parent_sha256:": "(model := run.model_path(state)) == '':"
-        },
+        {"model_path(state)) != intent.parent_sha256:": "model_path(state)) == '':"},
         ("tests/test_long_runs.py", "-k", "r14"),
     ),
     Mutant(
