@@ -9,7 +9,7 @@ import statistics
 import numpy as np
 
 from elver.ledger.values import Effort, Metric, Trial
-from elver.recipes.scoring import paired_noise, score
+from elver.recipes.counts import paired_noise, score
 from elver.trainer.gates import Gates, judge, risen_floor
 
 SEEDS, ROUNDS, SENTENCES = 20, 200, 2000
@@ -43,7 +43,7 @@ def installs(seed: int, *, need_gain: bool, floor_rises: bool, rounds: int = ROU
             noise=(paired_noise(parent, candidate, 100),),
             effort=NO_EFFORT,
         )
-        if judge(Gates(metric=LAS, floor=floor, need_gain=need_gain), trial) is None:
+        if judge(Gates(metric=LAS, floor=floor, carrying=need_gain), trial) is None:
             parent, count = candidate, count + 1
             floor = risen_floor(LAS, floor, trial.after[0]) if floor_rises else floor
     return count

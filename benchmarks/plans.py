@@ -15,9 +15,10 @@ from pathlib import Path
 
 from elver.ledger import events as ev
 from elver.recipes.corpus import Corpus
+from elver.recipes.counts import score
+from elver.recipes.finding import find_recipe
 from elver.recipes.parser.conllu import read_trees
-from elver.recipes.parser.recipe import ParserRecipe
-from elver.recipes.scoring import count_examples, score
+from elver.recipes.scoring import count_examples
 from elver.trainer.clock import Clock
 from elver.trainer.commands.fit import fit
 from elver.trainer.commands.init import init
@@ -78,7 +79,7 @@ class Bench:
         self.scratch = scratch
         # The test split is no held-out set here, since scoring one takes leased time; so its
         # sentences are taken out of training by hand.
-        recipe = ParserRecipe()
+        recipe = find_recipe("parser")
         test_keys = set(map(recipe.input_key, recipe.read(self.test)))
         pairs = zip(read_trees(self.train), recipe.read(self.train), strict=True)
         kept = [
@@ -88,7 +89,6 @@ class Bench:
         self.train.write_text("".join(kept), encoding="utf-8")
         self.start_seconds: list[float] = []
         self.step_shares: list[float] = []
-        self._corpus: Corpus | None = None
         self._scores: dict[str, float] = {}
 
     def new_run(self, start: Path | None, **settings: object) -> Path:
@@ -109,12 +109,10 @@ class Bench:
             return run.model_path(run.state())
 
     def test_score(self, weights: Path) -> float:
-        model = load_model(weights)
-        self._corpus = self._corpus or Corpus.encode(model.spec, list(model.spec.recipe.read(self.test)))
+        model = load_model(weights, find_recipe("parser"))
         if model.sha256 not in self._scores:
-            self._scores[model.sha256] = score(
-                count_examples(model.spec.bind(model.weights), self._corpus), 100
-            )
+            corpus = Corpus.encode(model.spec, list(model.spec.recipe.read(self.test)))
+            self._scores[model.sha256] = score(count_examples(model.spec.bind(model.weights), corpus), 100)
         return self._scores[model.sha256]
 
     def follow(

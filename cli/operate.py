@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from .options import Note, RunFolder, open_run
-from .output import say
+from .output import figure, say
 
 app = typer.Typer()
 
@@ -69,3 +69,19 @@ def reconfigure(
         say(f"{key}: {old} -> {new}")
     if not changes:
         say("No setting has changed.")
+
+
+@app.command()
+def approve(
+    folder: RunFolder,
+    index: Annotated[int | None, typer.Argument(help="The round that the candidate must be from.")] = None,
+    turn_down: Annotated[bool, typer.Option("--decline", help="Drop the candidate instead.")] = False,
+    note: Note = "",
+) -> None:
+    """Install the candidate that waits for approval."""
+    from ..trainer.commands.approve import approve, decline
+
+    with open_run(folder) as run:
+        trial = (decline if turn_down else approve)(run, index, note).trial
+    scores = f"{figure(trial.before[0])} -> {figure(trial.after[0])}"
+    say(f"{'Declined' if turn_down else 'Installed'} {trial.candidate_sha256[:12]}: dev {scores}.")

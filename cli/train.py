@@ -41,14 +41,19 @@ def spread_file_lists(arguments: list[str]) -> list[str]:
 @app.command()
 def init(
     folder: RunFolder,
-    train: Annotated[list[Path], typer.Option(metavar="FILE...", help="Training files.")],
     dev: Annotated[
         list[Path], typer.Option(metavar="FILE...", help="Dev sets; the floor applies to the first.")
     ],
+    train: Annotated[list[Path] | None, typer.Option(metavar="FILE...", help="Training files.")] = None,
     heldout: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A set that no decision reads.")
     ] = None,
-    recipe: Annotated[str, typer.Option(help="What to train.")] = "parser",
+    recipe: Annotated[
+        str, typer.Option(help="parser, encoder-parser, classifier, command, or FILE.py:NAME.")
+    ] = "parser",
+    options: Annotated[
+        list[str] | None, typer.Option("--option", metavar="KEY=VALUE", help="A setting of the recipe.")
+    ] = None,
     model: Annotated[
         Path | None,
         typer.Option(help="Where the installed weights live; the run starts from them if they exist."),
@@ -69,7 +74,7 @@ def init(
     overrides = dict(map(parse_assignment, settings or []))
     created = init(
         folder,
-        train,
+        train or [],
         dev,
         heldout=heldout,
         recipe=recipe,
@@ -77,6 +82,7 @@ def init(
         start_from=start_from,
         floor=floor,
         device=device,
+        options=dict(map(parse_assignment, options or [])),
         overrides=overrides,
     )
     _describe(folder, created)

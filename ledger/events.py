@@ -1,6 +1,6 @@
 """Every kind of event. `projections/lifecycle.py` says which may follow which.
 
-An *attempt* is a round, a fit or a rollback: it is reserved, and then ends exactly once.
+An *attempt* is a round, a fit, a rollback or an approval: it is reserved, and then ends exactly once.
 """
 
 from typing import Annotated, Literal
@@ -8,12 +8,26 @@ from typing import Annotated, Literal
 from pydantic import Field, JsonValue
 
 from .policy import Policy
-from .values import Digest, Experiment, Pins, Reading, RecipeFacts, Trial, Value, Weights, WorkingState
+from .values import (
+    Case,
+    Digest,
+    Experiment,
+    Exported,
+    Pins,
+    Reading,
+    Receipt,
+    RecipeFacts,
+    Trial,
+    Value,
+    Weights,
+    WorkingState,
+)
 
 Choice = Literal["abandon", "finish", "installed"]
 Condition = Literal["idle", "busy", "unknown", "storage", "blocked", "clear", "marker", "hours"]
+Hook = Literal["on_install", "on_pause"]
 StopReason = Literal["done", "error", "marker", "signal"]
-PreemptionReason = Literal["busy", "hours", "pause", "signal", "stop", "unknown", "wanted"]
+PreemptionReason = Literal["busy", "hours", "pause", "scheduler", "signal", "stop", "unknown", "wanted"]
 FailureReason = Literal[
     "bad_candidate",
     "bad_input",
@@ -21,6 +35,7 @@ FailureReason = Literal[
     "disk_full",
     "diverged",
     "folder_exists",
+    "job_lost",
     "out_of_memory",
     "overran",
     "parent_changed",
@@ -37,13 +52,20 @@ class Configuration(Value):
     floor: float
 
 
-class RunCreated(Configuration):
+class Snapshot(Value):
+    generation_sha256: Digest
+    files: tuple[Digest, ...] = ()
+    export: Exported | None = None
+    hint_sha256: Digest | None = None
+    """What polling the data shows for as long as this snapshot is current."""
+
+
+class RunCreated(Configuration, Snapshot):
     """The first event: the settings, and the weights that the run starts from."""
 
     kind: Literal["run_created"] = "run_created"
     run_id: str
     recipe: RecipeFacts
-    generation_sha256: Digest
 
 
 class Reconfigured(Configuration):
@@ -51,6 +73,16 @@ class Reconfigured(Configuration):
 
     kind: Literal["reconfigured"] = "reconfigured"
     user: str
+    recipe: RecipeFacts | None = None
+    """Null if the recipe is as it was."""
+
+
+class RecipeChanged(Value):
+    """The recipe's source was edited. The installed weights were scored again with it."""
+
+    kind: Literal["recipe_changed"] = "recipe_changed"
+    recipe: RecipeFacts
+    weights: Weights
 
 
 class ControllerStarted(Value):
@@ -101,6 +133,7 @@ class RoundReserved(Value):
     experiment: Experiment
     state_sha256: Digest | None
     reading: Reading
+    case: Case | None = None
 
 
 class FitReserved(Value):
@@ -124,15 +157,50 @@ class RollbackReserved(Value):
     user: str
 
 
-class WorkerStarted(Value):
+class ApprovalReserved(Value):
+    """An operator approved the waiting candidate."""
+
+    kind: Literal["approval_reserved"] = "approval_reserved"
+    proposed_parent_sha256: Digest
+    target_sha256: Digest
+    candidate_round: int | None
+    user: str
+    note: str
+
+
+class ApprovalDeclined(Value):
+    """An operator turned the waiting candidate down."""
+
+    kind: Literal["approval_declined"] = "approval_declined"
+    candidate_sha256: Digest
+    user: str
+    note: str
+
+
+class WorkerStarted(Snapshot):
     """The job is about to be handed to a worker, with this snapshot of the data."""
 
     kind: Literal["worker_started"] = "worker_started"
-    generation_sha256: Digest
-    files: tuple[Digest, ...]
     examples: int
     left_out: int
     too_long: int
+    silver_refused: int = 0
+    silver_words_corrected: int = 0
+
+
+class JobSubmitted(Value):
+    """A scheduler took the round as a job."""
+
+    kind: Literal["job_submitted"] = "job_submitted"
+    job_id: str
+
+
+class JobStarted(Value):
+    """The round's job left the queue."""
+
+    kind: Literal["job_started"] = "job_started"
+    queue_seconds: float = Field(ge=0)
+    node: str
 
 
 class InstallIntended(Value):
@@ -177,20 +245,21 @@ class Rejected(Ending):
 
 
 class Held(Ending):
-    """The candidate is harmless, but not yet proven better or not yet at the floor."""
+    """The candidate is harmless, but not yet proven better, at the floor, or approved."""
 
     kind: Literal["held"] = "held"
-    reason: Literal["unproven", "below_floor"]
+    reason: Literal["unproven", "below_floor", "awaiting_approval"]
     detail: str
     trial: Trial
     progress: bool
+    heldout: float | None = None
 
 
 class Deferred(Ending):
-    """Nothing was trained, because someone else took the lease first."""
+    """Nothing was trained, because someone else took the lease first or a priority case awaits review."""
 
     kind: Literal["deferred"] = "deferred"
-    reason: Literal["lease_lost"]
+    reason: Literal["lease_lost", "awaiting_review"]
     detail: str
 
 
@@ -274,12 +343,41 @@ class WeightsPinned(Value):
     user: str
 
 
-class DataChanged(Value):
-    """The training files changed, which ends a plateau."""
+class DataChanged(Snapshot):
+    """The supervision in the training data changed, which ends a plateau."""
 
     kind: Literal["data_changed"] = "data_changed"
-    generation_sha256: Digest
-    files: tuple[Digest, ...]
+
+
+class PriorityChanged(Value):
+    """Another case leads the priority queue, the case was reviewed, or the queue is empty."""
+
+    kind: Literal["priority_changed"] = "priority_changed"
+    case: Case | None
+
+
+class Acknowledged(Value):
+    """The data source has durably taken note of how a priority case ended."""
+
+    kind: Literal["acknowledged"] = "acknowledged"
+    receipt: Receipt
+
+
+class AcknowledgementFailed(Value):
+    """The data source did not take note. The run pauses, and the case is not trained again."""
+
+    kind: Literal["acknowledgement_failed"] = "acknowledgement_failed"
+    receipt: Receipt
+    detail: str
+
+
+class HookRan(Value):
+    """A configured command was run. Its failure changes nothing else."""
+
+    kind: Literal["hook_ran"] = "hook_ran"
+    hook: Hook
+    ok: bool
+    detail: str
 
 
 class PruneIntended(Value):
@@ -321,20 +419,24 @@ class Resumed(Value):
     user: str | None
 
 
-Reservation = RoundReserved | FitReserved | RollbackReserved
+Reservation = RoundReserved | FitReserved | RollbackReserved | ApprovalReserved
 Terminal = (
     Installed | RolledBack | Rejected | Held | Deferred | BelowThreshold | Failed | Preempted | Abandoned
 )
 Event = Annotated[
     RunCreated
     | Reconfigured
+    | RecipeChanged
     | ControllerStarted
     | ControllerStopped
     | ClockJumped
     | Observed
     | ObservedAgain
     | Reservation
+    | ApprovalDeclined
     | WorkerStarted
+    | JobSubmitted
+    | JobStarted
     | InstallIntended
     | Terminal
     | FoundUncertain
@@ -344,6 +446,10 @@ Event = Annotated[
     | WeightsAdopted
     | WeightsPinned
     | DataChanged
+    | PriorityChanged
+    | Acknowledged
+    | AcknowledgementFailed
+    | HookRan
     | PruneIntended
     | Pruned
     | MarkerSet

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self, cast
 
-from pydantic import ConfigDict, Field, StringConstraints, model_validator
+from pydantic import ConfigDict, Field, JsonValue, StringConstraints, model_validator
 
 from .names import CPU, DEFAULT_LEASE_DIR, DEVICE_PATTERN
 from .values import Seed, Value
@@ -12,6 +12,8 @@ YEAR_SECONDS = 365 * 86_400
 
 PathText = Annotated[str, StringConstraints(min_length=1, pattern=r"^[^\x00]*$")]
 Paths = Annotated[list[PathText], Field(min_length=1)]
+Command = list[Annotated[str, StringConstraints(pattern=r"^[^\x00]*$")]]
+Name = Annotated[str, StringConstraints(pattern=r"^[\w.-]*\w[\w.-]*$", max_length=100)]
 Seconds = Annotated[float, Field(gt=0, le=YEAR_SECONDS)]
 Device = Annotated[str, StringConstraints(pattern=DEVICE_PATTERN)]
 Hours = Annotated[
@@ -22,11 +24,24 @@ Hours = Annotated[
 class Policy(Value):
     model_config = ConfigDict(strict=True)
 
-    recipe: Literal["parser"] = Field("parser", description="What is trained.")
-    train: Paths = Field(description="Training files. Changes are picked up between rounds.")
+    recipe: PathText = Field("parser", description="What is trained: a built-in recipe, or FILE.py:NAME.")
+    options: dict[str, JsonValue] = Field({}, description="The recipe's own settings.")
+    train: list[PathText] = Field([], description="Training files. Changes are picked up between rounds.")
+    data: PathText | None = Field(
+        None, description="A TrainingData of your own, as FILE.py:NAME, instead of the built-in store."
+    )
+    witnesses: list[Name] = Field(
+        [], description="The independent parsers whose parses every silver tree needs."
+    )
+    min_new_examples: int = Field(
+        0, ge=0, description="Train only once this many examples are new since the last install."
+    )
     dev: Paths = Field(description="Dev sets, pinned by hash. The floor applies to the first.")
     heldout: PathText | None = Field(None, description="A set that is scored but that no decision reads.")
     model: PathText = Field(DEFAULT_MODEL, description="Where the installed weights live.")
+    installer_lock: Name = Field(
+        ".elver-model.lock", description="The lock beside the installed weights that every installer takes."
+    )
     device: Device | Annotated[list[Device], Field(min_length=1)] = Field(
         description='"cpu", a GPU\'s UUID, or a list of UUIDs.'
     )
@@ -35,6 +50,10 @@ class Policy(Value):
     floor_rises: bool = Field(
         False, description="Raise the floor to the best installed score less the tolerance."
     )
+    approval: bool = Field(False, description="A candidate that passes the gates waits for `elver approve`.")
+    on_install: Command = Field([], description="A command, as a list, to run when the live weights change.")
+    on_pause: Command = Field([], description="A command, as a list, to run when the run pauses.")
+    hook_seconds: Seconds = Field(60, description="Budget for on_install and on_pause.")
 
     plan: Literal["carry", "restart"] = Field(
         "carry", description='"carry" keeps training state between rounds; "restart" does not.'
@@ -99,6 +118,8 @@ class Policy(Value):
     def _check_combinations(self) -> Self:
         if self.plan == "restart" and not 10 <= self.slice_seconds <= 20:
             raise ValueError('slice_seconds must be from 10 to 20 under plan "restart"')
+        if len(self.witnesses) == 1 or len(set(self.witnesses)) < len(self.witnesses):
+            raise ValueError("witnesses must name at least two parsers, each once")
         if len(set(self.devices)) < len(self.devices) or (CPU in self.devices and len(self.devices) > 1):
             raise ValueError("device must be the CPU alone, or GPUs that each stand once")
         return self

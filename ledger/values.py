@@ -1,5 +1,6 @@
 """The facts that events are made of."""
 
+import math
 from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints
@@ -36,6 +37,11 @@ class Metric(Value):
     def floor_under(self, score: float) -> float:
         return score - self.tolerance if self.higher_is_better else score + self.tolerance
 
+    @property
+    def decimals(self) -> int:
+        """Enough to show a tenth of the tolerance."""
+        return min(max(2, 1 - math.floor(math.log10(self.tolerance))), 9) if self.tolerance else 4
+
 
 class RecipeFacts(Value):
     """What a recipe declares, logged so that the controller needs no torch to know it."""
@@ -43,6 +49,9 @@ class RecipeFacts(Value):
     metric: Metric
     rate: float = Field(gt=0)
     fit_epochs: int = Field(ge=1)
+    carry_batch_scale: int = Field(default=1, ge=1)
+    sources: dict[str, Digest] = {}
+    """The user's source files that the recipe is made of, by their path from the recipe's folder."""
 
 
 class Pins(Value):
@@ -56,6 +65,30 @@ class Weights(Value):
     sha256: Digest
     scores: Scores
     heldout: float | None = None
+
+
+class Case(Value):
+    """The urgent case at the head of the priority queue."""
+
+    id: str = Field(min_length=1, max_length=200)
+    reviewed: bool
+
+
+class Receipt(Value):
+    """How the round for a priority case ended."""
+
+    case: str
+    round: int
+    outcome: Literal["installed", "held", "rejected"]
+    candidate_sha256: Digest
+
+
+class Exported(Value):
+    """A snapshot of what a `TrainingData` exported, and the generation that it gave for it."""
+
+    sha256: Digest
+    generation: str
+    case: str | None
 
 
 class Reading(Value):
@@ -110,3 +143,5 @@ class Trial(Value):
     after: Scores
     noise: Scores
     effort: Effort
+    extension: str | None = None
+    """What the candidate's spec has that its parent's lacks."""

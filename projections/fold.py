@@ -5,11 +5,13 @@ from collections.abc import Iterable
 from ..ledger import events as ev
 from ..ledger.errors import CorruptLog
 from ..ledger.records import Record
+from .data import evolve_data
+from .follow_ups import evolve_approval, hooks_due
 from .learning import evolve_learning
 from .lifecycle import next_phase
 from .pace import evolve_pace
-from .retention import evolve_holdings, with_weights
-from .state import Attempt, Holdings, State
+from .retention import evolve_holdings, with_snapshot, with_weights
+from .state import Attempt, Data, Holdings, State
 
 
 def fold(records: Iterable[Record], state: State | None = None) -> State:
@@ -30,7 +32,18 @@ def evolve(state: State | None, record: Record) -> State:
     if learning is not state.learning:
         state = state.but(learning=learning)
     pace, changes = evolve_pace(state, record.at, event), _changes(state, record)
-    return state.but(seq=record.seq, at=record.at, phase=phase, pace=pace, holdings=holdings, **changes)
+    after = state.but(
+        seq=record.seq,
+        at=record.at,
+        phase=phase,
+        pace=pace,
+        holdings=holdings,
+        data=evolve_data(state, event),
+        awaiting_approval=evolve_approval(state, event),
+        **changes,
+    )
+    due = hooks_due(state, event, after)
+    return after if due == after.hooks_due else after.but(hooks_due=due)
 
 
 def _configured(event: ev.Configuration) -> dict[str, object]:
@@ -47,26 +60,33 @@ def _created(record: Record) -> State:
     event = record.event
     if not isinstance(event, ev.RunCreated):
         raise CorruptLog(record.seq, f"a log begins with run_created, not {event.kind}")
+    generation = event.generation_sha256
     facts = {
         "seq": record.seq,
         "at": record.at,
         "run_id": event.run_id,
         "recipe": event.recipe,
-        "generation_sha256": event.generation_sha256,
-        "holdings": with_weights(Holdings(), event.weights.sha256, pin=True),
+        "data": Data(
+            generation_sha256=generation,
+            trained_generation_sha256=generation,
+            hint_sha256=event.hint_sha256,
+            export=event.export,
+        ),
+        "holdings": with_weights(with_snapshot(Holdings(), event), event.weights.sha256, pin=True),
     }
     return State.model_validate(facts | _configured(event))
 
 
 def _changes(state: State, record: Record) -> dict[str, object]:
     match event := record.event:
-        case ev.RoundReserved() | ev.FitReserved() | ev.RollbackReserved():
+        case ev.RoundReserved() | ev.FitReserved() | ev.RollbackReserved() | ev.ApprovalReserved():
             return {"attempt": Attempt(reservation=event, at=record.at), "observation": None}
         case ev.WorkerStarted():
-            return {
-                "attempt": state.open_attempt.but(worker=event),
-                "generation_sha256": event.generation_sha256,
-            }
+            return {"attempt": state.open_attempt.but(worker=event)}
+        case ev.JobSubmitted():
+            return {"attempt": state.open_attempt.but(job_id=event.job_id)}
+        case ev.JobStarted():
+            return {"attempt": state.open_attempt.but(job_started=event)}
         case ev.InstallIntended():
             return {"attempt": state.open_attempt.but(intent=event)}
         case ev.FoundUncertain():
@@ -80,13 +100,13 @@ def _changes(state: State, record: Record) -> dict[str, object]:
         case ev.WeightsAdopted():
             return _replaced(state, event)
         case ev.Reconfigured():
-            return _configured(event) | {"observation": None}
+            return _configured(event) | {"observation": None, "recipe": event.recipe or state.recipe}
+        case ev.RecipeChanged():
+            return {"recipe": event.recipe, "installed": event.weights}
         case ev.ClockJumped() if state.attempt:
             return {"attempt": state.attempt.but(at=state.attempt.at + event.seconds)}
         case ev.FloorMoved():
             return {"floor": event.floor}
-        case ev.DataChanged():
-            return {"generation_sha256": event.generation_sha256}
         case ev.Observed():
             return {"observation": event}
         case ev.Resumed():

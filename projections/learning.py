@@ -11,13 +11,18 @@ COLLAPSE_TOLERANCES = 4
 def evolve_learning(state: State, event: ev.Event) -> Learning:
     learning = state.learning
     match event:
-        case ev.RolledBack() | ev.WeightsAdopted() | ev.Installed(round=None):
+        case ev.Installed() if isinstance(state.open_attempt.reservation, ev.ApprovalReserved):
+            from_round = state.open_attempt.reservation.candidate_round is not None
+            return learning.but(stale_rounds=0) if from_round else Learning()
+        case ev.RolledBack() | ev.WeightsAdopted() | ev.Installed(round=None) | ev.ApprovalDeclined():
             return Learning()
+        case ev.Deferred() | ev.BelowThreshold():
+            return learning
         case ev.Reconfigured() if (
             event.policy.plan != "carry" or event.weights.sha256 != state.installed.sha256
         ):
             return Learning()
-        case ev.Reconfigured() | ev.DataChanged():
+        case ev.Reconfigured() | ev.DataChanged() | ev.RecipeChanged():
             return Learning(working=learning.working)
         case ev.Ending():
             reservation = state.open_attempt.reservation
@@ -32,6 +37,8 @@ def evolve_learning(state: State, event: ev.Event) -> Learning:
 
 
 def _after_round(metric: Metric, learning: Learning, ending: ev.Ending) -> Learning:
+    if isinstance(ending, ev.Installed | ev.Held | ev.Rejected):
+        learning = learning.but(scored_rounds=learning.scored_rounds + 1)
     match ending:
         case ev.Failed(reason="diverged"):
             return Learning(last_experiment=learning.last_experiment, last_outcome="diverged")

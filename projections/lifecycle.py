@@ -1,7 +1,7 @@
 """Which event may follow which.
 
     settled -> reserved -> working -> installing -> settled      a round or a fit
-    settled -> reserved ------------> installing -> settled      a rollback
+    settled -> reserved ------------> installing -> settled      a rollback or an approval
     settled -> pruning -> settled
 
 An attempt can end early from `reserved` or `working`. Once the install is intended it can only be
@@ -23,7 +23,13 @@ TRANSITIONS: dict[Phase, dict[str, Phase]] = {
         "round_reserved": "reserved",
         "fit_reserved": "reserved",
         "rollback_reserved": "reserved",
+        "approval_reserved": "reserved",
+        "approval_declined": "settled",
         "prune_intended": "pruning",
+        "recipe_changed": "settled",
+        "priority_changed": "settled",
+        "acknowledged": "settled",
+        "acknowledgement_failed": "settled",
         "reconfigured": "settled",
         "weights_adopted": "settled",
         "floor_moved": "settled",
@@ -37,6 +43,8 @@ TRANSITIONS: dict[Phase, dict[str, Phase]] = {
         **_EARLY_ENDINGS,
     },
     "working": {
+        "job_submitted": "working",
+        "job_started": "working",
         "install_intended": "installing",
         "rejected": "settled",
         "held": "settled",
@@ -64,6 +72,7 @@ ANY_TIME = frozenset(
         "resumed",
         "weights_pinned",
         "folder_released",
+        "hook_ran",
     }
 )
 
@@ -86,6 +95,16 @@ def _contradiction(state: State, event: ev.Event) -> str | None:
             return f"does not move past seed {state.pace.last_seed}"
         case ev.RoundReserved() if state.pace.pause:
             return "happened while the run was paused"
+        case ev.RoundReserved() if state.data.unacknowledged:
+            return f"happened before case {state.data.unacknowledged.case} was acknowledged"
+        case ev.Acknowledged() | ev.AcknowledgementFailed() if event.receipt != state.data.unacknowledged:
+            return "names a receipt that is not owed"
+        case ev.ApprovalReserved() if not (
+            state.awaiting_approval and state.awaiting_approval.trial.candidate_sha256 == event.target_sha256
+        ):
+            return "names a candidate that is not waiting"
+        case ev.JobSubmitted() if state.open_attempt.job_id:
+            return f"would give {state.open_attempt.name} a second job"
         case ev.RoundReserved() | ev.FitReserved() if event.config_sha256 != state.config_sha256:
             return "names another config than the run's"
         case ev.InstallIntended():
@@ -104,6 +123,8 @@ def _intent_contradiction(attempt: Attempt, intent: ev.InstallIntended) -> str |
     match reservation := attempt.reservation:
         case ev.RollbackReserved():
             fits = intent.trial is None and intent.weights.sha256 == reservation.target_sha256
+        case ev.ApprovalReserved():
+            fits = intent.trial is not None and intent.weights.sha256 == reservation.target_sha256
         case ev.RoundReserved() | ev.FitReserved():
             trial = intent.trial
             fits = (

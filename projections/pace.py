@@ -5,6 +5,7 @@ from ..ledger.policy import YEAR_SECONDS
 from .state import Pace, Pause, State
 
 STREAK_LIMIT = 3
+LONGEST_REST_AFTER_SKIPS_SECONDS = 3600
 
 
 def evolve_pace(state: State, at: float, event: ev.Event) -> Pace:
@@ -38,9 +39,20 @@ def evolve_pace(state: State, at: float, event: ev.Event) -> Pace:
             paused_until = pace.paused_until and pace.paused_until + event.seconds
             cooldown_until = min(pace.cooldown_until + event.seconds, latest)
             return pace.but(cooldown_until=cooldown_until, paused_until=paused_until)
-        case ev.DataChanged() | ev.Reconfigured() | ev.WeightsAdopted() | ev.Installed():
+        case ev.AcknowledgementFailed():
+            return pace.but(pause=Pause(cause="acknowledgement", detail=event.detail))
+        case (
+            ev.DataChanged()
+            | ev.PriorityChanged()
+            | ev.Reconfigured()
+            | ev.RecipeChanged()
+            | ev.WeightsAdopted()
+            | ev.Installed()
+            | ev.ApprovalDeclined()
+        ):
             # News ends a back-off, but not the ordinary rest.
-            return pace.but(cooldown_until=min(pace.cooldown_until, at + _rest_seconds(state, pace)))
+            rested = min(pace.cooldown_until, at + _rest_seconds(state, pace))
+            return pace.but(cooldown_until=rested, skipped_streak=0)
         case _:
             return pace
 
@@ -52,7 +64,9 @@ def _after_round(state: State, at: float, ending: ev.Ending) -> Pace:
     lost = isinstance(ending, ev.Abandoned) and ending.reason == "controller_lost"
     preempted = isinstance(ending, ev.Preempted)
     displaced = isinstance(ending, ev.Preempted) and ending.reason in ("busy", "unknown")
+    skipped = isinstance(ending, ev.BelowThreshold | ev.Deferred) and ending.reason != "lease_lost"
     pace = pace.but(
+        skipped_streak=pace.skipped_streak + 1 if skipped else 0,
         displaced_streak=0 if completed else pace.displaced_streak + displaced,
         last_preempted_round=ending.round if preempted else pace.last_preempted_round,
         next_round=pace.next_round + 1,
@@ -62,6 +76,9 @@ def _after_round(state: State, at: float, ending: ev.Ending) -> Pace:
         disk_full_streak=0 if completed else pace.disk_full_streak + (failure == "disk_full"),
     )
     rest = _rest_seconds(state, pace)
+    if skipped:
+        # Only news can change the answer, and news ends the rest; asking often would just fill the log.
+        rest = max(rest, min(rest * 2 ** min(pace.skipped_streak - 1, 32), LONGEST_REST_AFTER_SKIPS_SECONDS))
     if state.on_plateau and completed:
         doublings = min(state.learning.stale_rounds - state.policy.patience, 32)
         rest = max(rest, min(state.policy.backoff_seconds * 2**doublings, YEAR_SECONDS))

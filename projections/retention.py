@@ -22,6 +22,10 @@ def weights_file(sha256: str) -> str:
     return f"weights/{sha256}.safetensors"
 
 
+def snapshot_path(sha256: str) -> str:
+    return f"{SNAPSHOTS}/{sha256}"
+
+
 def attempt_folder(reservation: ev.RoundReserved | ev.FitReserved) -> str:
     if isinstance(reservation, ev.RoundReserved):
         return round_folder(reservation.round)
@@ -38,8 +42,7 @@ def evolve_holdings(state: State, event: ev.Event) -> Holdings:
         case ev.WeightsPinned():
             return held.but(pinned=_without(held.pinned, {event.sha256}))
         case ev.WorkerStarted() | ev.DataChanged():
-            in_use = tuple(dict.fromkeys(f"{SNAPSHOTS}/{sha256}" for sha256 in event.files))
-            return held.but(snapshots=_without(held.snapshots, in_use) + in_use)
+            return with_snapshot(held, event)
         case ev.InstallIntended():
             return with_weights(held, event.weights.sha256)
         case ev.Ending():
@@ -59,6 +62,14 @@ def evolve_holdings(state: State, event: ev.Event) -> Holdings:
             return held
 
 
+def with_snapshot(held: Holdings, snapshot: ev.Snapshot) -> Holdings:
+    exported = [snapshot.export.sha256] if snapshot.export else []
+    in_use = tuple(
+        dict.fromkeys(map(snapshot_path, [*snapshot.files, *exported, snapshot.generation_sha256]))
+    )
+    return held.but(snapshots=_without(held.snapshots, in_use) + in_use, snapshots_in_use=len(in_use))
+
+
 def with_weights(held: Holdings, sha256: str, *, pin: bool = False) -> Holdings:
     path = weights_file(sha256)
     pinned = (*_without(held.pinned, {sha256}), sha256) if pin else held.pinned
@@ -66,7 +77,7 @@ def with_weights(held: Holdings, sha256: str, *, pin: bool = False) -> Holdings:
 
 
 def _after_attempt(held: Holdings, reservation: ev.Reservation, ending: ev.Ending) -> Holdings:
-    if isinstance(reservation, ev.RollbackReserved):
+    if isinstance(reservation, ev.RollbackReserved | ev.ApprovalReserved):
         return held
     folder = attempt_folder(reservation)
     if isinstance(reservation, ev.FitReserved):
@@ -89,7 +100,13 @@ def prunable(state: State, unsafe: Container[str] = ()) -> tuple[str, ...]:
     }
     if working:
         needed |= {state_file(working.round), round_folder(working.round)}
+    if state.awaiting_approval:
+        needed.add(state.awaiting_approval.folder)
+    if state.data.unacknowledged:
+        needed.add(round_folder(state.data.unacknowledged.round))
+    needed.add(snapshot_path(state.data.trained_generation_sha256))
     # An unsafe folder does not count as one of those kept.
     old_folders = _without(held.rounds, unsafe)[:-keep] + _without(held.fits, unsafe)[:-keep]
-    old_snapshots = held.snapshots[: -(len(state.policy.train) + keep)]
+    # Each change of the data brings at least a copy and a listing.
+    old_snapshots = held.snapshots[: -(held.snapshots_in_use + 2 * keep)]
     return _without(_without(held.states + held.weights + old_snapshots, unsafe) + old_folders, needed)

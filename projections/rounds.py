@@ -37,6 +37,10 @@ class Summary(Value):
     candidate_sha256: str | None = None
     installed_sha256: str | None = None
     resumed_state_sha256: str | None = None
+    priority_case: str | None = None
+    extension: str | None = None
+    job_id: str | None = None
+    queue_seconds: float | None = None
 
 
 def evidence_class(summary: Summary) -> Evidence:
@@ -58,7 +62,7 @@ def evidence_class(summary: Summary) -> Evidence:
 def summarise(before: State | None, record: Record, after: State) -> Summary | None:
     """The summary that `record` writes or replaces, if any."""
     event = record.event
-    if isinstance(event, ev.RoundReserved | ev.FoundUncertain):
+    if isinstance(event, ev.RoundReserved | ev.JobSubmitted | ev.JobStarted | ev.FoundUncertain):
         attempt = after.attempt
     elif isinstance(event, ev.Ending) and before:
         attempt = before.attempt
@@ -74,11 +78,14 @@ def summarise(before: State | None, record: Record, after: State) -> Summary | N
         config_sha256=reservation.config_sha256,
         proposed_parent_sha256=reservation.proposed_parent_sha256,
         generation_sha256=attempt.worker.generation_sha256 if attempt.worker else None,
+        priority_case=reservation.case.id if reservation.case else None,
+        job_id=attempt.job_id,
+        queue_seconds=attempt.job_started.queue_seconds if attempt.job_started else None,
         **reservation.experiment.model_dump(exclude={"seconds", "batch_scale"}),
     )
     if isinstance(event, ev.FoundUncertain):
         return summary.but(outcome="uncertain", detail=event.detail)
-    if isinstance(event, ev.RoundReserved):
+    if not isinstance(event, ev.Ending):
         return summary
     summary = summary.but(outcome=event.kind, wall_seconds=event.wall_seconds, **_outcome_fields(event))
     return summary.but(evidence=evidence_class(summary))
@@ -100,6 +107,7 @@ def _outcome_fields(ending: ev.Terminal) -> dict[str, object]:
             "actual_parent_sha256": trial.actual_parent_sha256,
             "candidate_sha256": trial.candidate_sha256,
             "resumed_state_sha256": trial.resumed_state_sha256,
+            "extension": trial.extension,
             "steps": trial.effort.steps,
             "leased_seconds": trial.effort.leased_seconds,
         }

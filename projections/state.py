@@ -6,7 +6,9 @@ from pydantic import Field
 
 from ..ledger.events import (
     Choice,
+    Hook,
     InstallIntended,
+    JobStarted,
     Observed,
     Reservation,
     RoundReserved,
@@ -14,17 +16,31 @@ from ..ledger.events import (
     WorkerStarted,
 )
 from ..ledger.policy import Policy
-from ..ledger.values import Experiment, Pins, RecipeFacts, Scores, Value, Weights, WorkingState
+from ..ledger.values import (
+    Case,
+    Experiment,
+    Exported,
+    Pins,
+    Receipt,
+    RecipeFacts,
+    Scores,
+    Trial,
+    Value,
+    Weights,
+    WorkingState,
+)
 
 Phase = Literal["settled", "reserved", "working", "installing", "uncertain", "resolved", "pruning"]
 
 
 class Attempt(Value):
-    """The round, fit or rollback that has not ended yet."""
+    """The round, fit, rollback or approval that has not ended yet."""
 
     reservation: Annotated[Reservation, Field(discriminator="kind")]
     at: float
     worker: WorkerStarted | None = None
+    job_id: str | None = None
+    job_started: JobStarted | None = None
     intent: InstallIntended | None = None
     uncertainty: str | None = None
     choice: Choice | None = None
@@ -41,7 +57,7 @@ class Attempt(Value):
 
 
 class Pause(Value):
-    cause: Literal["failed", "disk_full", "abandoned", "diverged", "rollback"]
+    cause: Literal["failed", "disk_full", "abandoned", "diverged", "rollback", "acknowledgement"]
     detail: str
 
 
@@ -56,6 +72,7 @@ class Pace(Value):
     diverged_streak: int = 0
     disk_full_streak: int = 0
     displaced_streak: int = 0
+    skipped_streak: int = 0
     last_preempted_round: int | None = None
     cooldown_until: float = 0
     paused_until: float | None = None
@@ -69,6 +86,7 @@ class Learning(Value):
     last_experiment: Experiment | None = None
     last_outcome: str | None = None
     best: Scores | None = None
+    scored_rounds: int = 0
     stale_rounds: int = 0
 
 
@@ -80,9 +98,30 @@ class Holdings(Value):
     states: tuple[str, ...] = ()
     weights: tuple[str, ...] = ()
     snapshots: tuple[str, ...] = ()
+    snapshots_in_use: int = 0
     pinned: tuple[str, ...] = ()
     failed_rounds: tuple[int, ...] = ()
     pruning: tuple[str, ...] = ()
+
+
+class Data(Value):
+    """The current data, what the installed weights have seen, and the priority work."""
+
+    generation_sha256: str
+    trained_generation_sha256: str
+    hint_sha256: str | None = None
+    export: Exported | None = None
+    case: Case | None = None
+    unacknowledged: Receipt | None = None
+
+
+class Candidate(Value):
+    """It passed the gates, and waits for approval."""
+
+    round: int | None
+    folder: str
+    trial: Trial
+    heldout: float | None
 
 
 class State(Value):
@@ -95,13 +134,15 @@ class State(Value):
     policy: Policy
     recipe: RecipeFacts
     pins: Pins
-    generation_sha256: str
+    data: Data
 
     installed: Weights
     previous_sha256: str | None = None
     floor: float
 
     attempt: Attempt | None = None
+    awaiting_approval: Candidate | None = None
+    hooks_due: tuple[Hook, ...] = ()
     pace: Pace = Field(default_factory=Pace)
     learning: Learning = Field(default_factory=Learning)
     holdings: Holdings = Field(default_factory=Holdings)
@@ -111,6 +152,13 @@ class State(Value):
     @property
     def on_plateau(self) -> bool:
         return self.policy.plan == "carry" and self.learning.stale_rounds >= self.policy.patience
+
+    @property
+    def paused(self) -> bool:
+        """By anything but the hours, which are routine."""
+        seen, pace = self.observation, self.pace
+        held_up = seen and seen.condition in ("storage", "blocked", "marker")
+        return bool(held_up or pace.pause or pace.paused_until or self.phase == "uncertain")
 
     @property
     def below_floor(self) -> bool:

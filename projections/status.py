@@ -8,7 +8,16 @@ from ..ledger.values import Value
 from .pace import STREAK_LIMIT
 from .state import State
 
-StateName = Literal["waiting_for_gpu", "round_active", "yielding", "backing_off", "paused", "stopped", "busy"]
+StateName = Literal[
+    "waiting_for_gpu",
+    "round_active",
+    "yielding",
+    "backing_off",
+    "waiting_for_review",
+    "paused",
+    "stopped",
+    "busy",
+]
 
 
 class Status(Value):
@@ -29,6 +38,10 @@ class Status(Value):
     heldout_score: float | None
     floor: float
     below_floor: bool
+    generation_sha256: str
+    priority_case: str | None
+    awaiting_approval_sha256: str | None
+    job_id: str | None
     plan: str
     devices: list[str]
     seq: int
@@ -41,6 +54,8 @@ def status_of(
     name, detail = _activity(state, markers)
     if state.below_floor and state.policy.plan == "carry":
         detail += f"; improving candidates are held until one reaches the floor of {state.floor:g}"
+    if waiting := state.awaiting_approval:
+        detail += f"; candidate {waiting.trial.candidate_sha256[:12]} waits for `elver approve RUN`"
     if not controller_alive and (state.controller == "started" or name == "round_active"):
         detail += "; no controller is running, and `elver run RUN` starts one"
     last_round = state.pace.next_round - 1 if state.pace.next_round else None
@@ -61,6 +76,10 @@ def status_of(
         heldout_score=state.installed.heldout,
         floor=state.floor,
         below_floor=state.below_floor,
+        generation_sha256=state.data.generation_sha256,
+        priority_case=state.data.case.id if state.data.case else None,
+        awaiting_approval_sha256=waiting.trial.candidate_sha256 if waiting else None,
+        job_id=state.attempt.job_id if state.attempt else None,
         plan=state.policy.plan,
         devices=state.policy.devices,
         seq=state.seq,
@@ -88,8 +107,16 @@ def clock_time(unix: float) -> str:
     return datetime.fromtimestamp(unix).isoformat(" ", "seconds")
 
 
+def review_detail(case: str) -> str:
+    return f"priority case {case} awaits its reviewed annotation; nothing else is trained meanwhile"
+
+
 def cooldown_detail(state: State) -> str:
     until = clock_time(state.pace.cooldown_until)
+    if (case := state.data.case) and not case.reviewed:
+        return review_detail(case.id)
+    if state.pace.skipped_streak:
+        return f"fewer than min_new_examples = {state.policy.min_new_examples} are new; waiting for more data"
     if state.on_plateau:
         return (
             f"plateau: {state.learning.stale_rounds} rounds without progress; resting until {until}, "
@@ -101,8 +128,10 @@ def cooldown_detail(state: State) -> str:
 
 
 def _activity(state: State, markers: Mapping[str, str]) -> tuple[StateName, str]:
-    if state.attempt and state.phase != "uncertain":
-        return "busy" if state.attempt.round is None else "round_active", f"{state.attempt.name} is open"
+    if (attempt := state.attempt) and state.phase != "uncertain":
+        place = f"running on {attempt.job_started.node}" if attempt.job_started else "queued"
+        job = f", as job {attempt.job_id}, {place}" if attempt.job_id else ""
+        return "busy" if attempt.round is None else "round_active", f"{attempt.name} is open{job}"
     if need := operator_needed(state):
         return "paused", need
     if "STOP" in markers:
@@ -117,6 +146,8 @@ def _activity(state: State, markers: Mapping[str, str]) -> tuple[StateName, str]
         return "stopped", "no controller is running; `elver run RUN` starts one"
     if (seen := state.observation) and seen.condition in ("storage", "blocked", "hours"):
         return "paused", seen.detail
+    if (case := state.data.case) and not case.reviewed:
+        return "waiting_for_review", review_detail(case.id)
     if seen and seen.condition in ("idle", "busy", "unknown"):
         return "waiting_for_gpu", seen.detail
     if state.pace.next_round:

@@ -1,74 +1,113 @@
-"""What Elver needs to know about a model in order to train and score it."""
+"""What Elver needs to know about a model in order to train and score it. This module loads without torch."""
 
-from collections.abc import Callable, Iterator, Sequence
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
-
-import numpy as np
-from numpy.typing import NDArray
-from torch import Tensor, nn
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from .errors import RecipeError
+from .reader import Example, Reader
 
-Example = TypeVar("Example")
-Item = TypeVar("Item")
+if TYPE_CHECKING:
+    import torch
+    from torch import Tensor, nn
+
+    from .counts import Counts
 
 Blueprint = dict[str, Any]
 """Shapes and vocabularies, as JSON values."""
-Batch = tuple[Tensor, ...]
-Counts = NDArray[np.float64]
-"""A row for each example, and a column for each name in `Recipe.counted`."""
+Batch = Any
+"""Tensors, in any nesting of tuples, lists and dicts. Elver moves them to the device."""
 
 
-class Recipe(Protocol[Example, Item]):
-    """An `Example` is what a file holds; an `Item` is an example encoded for one blueprint."""
+class Extension(NamedTuple):
+    blueprint: Blueprint
+    news: str
+    """What was added, for the log."""
 
-    name: str
+
+class Recipe(Reader[Example]):
+    """Subclass this. Set `metric`, `higher_is_better` and `tolerance`; define `read`, `build`, `loss`
+    and `score`. The rest has defaults.
+    """
+
     metric: str
     higher_is_better: bool
     tolerance: float
-    counted: tuple[str, ...]
-    """First what the score is out of, then what it earns, then anything else worth reporting."""
-    scale: float
-    """100 for a percentage."""
-    rate: float
-    """The peak learning rate for training from scratch."""
-    fit_epochs: int
-    batch_units: int
-    max_training_units: int
+    """How much one install may lose on the first dev set, in the metric's units."""
+    name: str = "custom"
+    """Stored with the weights. A recipe loads only weights that carry its name."""
+    scale: float = 1
+    """100 turns scores from 0 to 1 into a percentage."""
+    counted: tuple[str, ...] = ("examples", "score")
+    """The columns of `count`: what the score is out of, what it earns, then anything else to report."""
+    rate: float = 1e-3
+    """The peak learning rate, for AdamW."""
+    weight_decay: float = 0.1
+    fit_epochs: int = 10
+    batch_units: int = 32
+    """A batch holds at most this many `units`, padding included; by default, this many examples."""
+    carry_batch_scale: int = 1
+    """Batches are this many times larger under `carry`, which suits preconditioned steps."""
+    autocast: torch.dtype | None = None
+    """Mixed precision, on any device that the run uses."""
+    loader_workers: int = 0
+    """Processes that run `collate` ahead of training."""
 
-    def read(self, path: Path) -> Iterator[Example]:
-        """Raise `BadData` for anything that is not a whole, labelled example."""
-        ...
+    def design(self, examples: Sequence[Example]) -> Blueprint:
+        """What `build` and `encoder` need to know about the first training data."""
+        return {}
 
-    def input_key(self, example: Example) -> str:
-        """Equal for examples with the same input, so that scored examples stay out of training."""
-        ...
+    def build(self, blueprint: Blueprint) -> nn.Module:
+        """The model, on the CPU. Frozen parameters are not stored, so they must be the same each time."""
+        raise self._missing("build(blueprint)")
 
-    def supervision(self, example: Example) -> str:
-        """All that the model could learn from the example."""
-        ...
+    def encoder(self, blueprint: Blueprint) -> Callable[[Example], Any]:
+        """Turns an example into an item for `collate`, once for each generation of the data."""
+        return lambda example: example
 
-    def units(self, example: Example) -> int:
-        """The example's size, in whatever makes a batch large."""
-        ...
+    def collate(self, items: Sequence[Any]) -> Batch:
+        from torch.utils.data import default_collate
 
-    def design(self, examples: Sequence[Example]) -> Blueprint: ...
+        return default_collate(list(items))
 
-    def build(self, blueprint: Blueprint) -> nn.Module: ...
+    def loss(self, module: nn.Module, batch: Batch) -> Tensor:
+        """One number."""
+        raise self._missing("loss(module, batch)")
 
-    def encoder(self, blueprint: Blueprint) -> Callable[[Example], Item]: ...
+    def score(self, module: nn.Module, batch: Batch) -> Tensor:
+        """One number for each example. The metric is their mean, times `scale`."""
+        raise self._missing("score(module, batch)")
 
-    def collate(self, items: Sequence[Item]) -> Batch: ...
+    def count(self, module: nn.Module, batch: Batch) -> Counts:
+        """Define this instead of `score` where examples weigh differently: a row of `counted` for each."""
+        import numpy as np
+        import torch
 
-    def loss(self, module: nn.Module, batch: Batch) -> Tensor: ...
+        scores = torch.as_tensor(self.score(module, batch)).cpu().double().numpy()
+        if scores.ndim != 1:
+            raise RecipeError(f"score must return one number for each example, not the shape {scores.shape}")
+        return cast("Counts", np.stack([np.ones_like(scores), scores], 1))
 
-    def count(self, module: nn.Module, batch: Batch) -> Counts: ...
+    def rate_share(self, parameter: str) -> float:
+        """The share of `rate` at which the parameter of this name learns."""
+        return 1
 
+    def preconditions(self, parameter: str) -> bool:
+        """Whether `carry` whitens this matrix's steps. It pays where batches are large beside it."""
+        return False
 
-def find_recipe(name: str) -> Recipe[Any, Any]:
-    from .parser.recipe import ParserRecipe
+    def extend(self, blueprint: Blueprint, examples: Sequence[Example]) -> Extension | None:
+        """A larger blueprint, if `examples` have labels that this one lacks."""
+        return None
 
-    if name != ParserRecipe.name:
-        raise RecipeError(f"there is no recipe named {name!r}; the built-in one is {ParserRecipe.name!r}")
-    return ParserRecipe()
+    def row_names(self, blueprint: Blueprint) -> Mapping[str, Sequence[str]]:
+        """For tensors whose rows `extend` may move. In any other, values keep their positions."""
+        return {}
+
+    def export(self, module: nn.Module, blueprint: Blueprint, folder: Path) -> None:
+        """Write the model into `folder`, in a form that needs no Elver."""
+        import safetensors.torch
+
+        safetensors.torch.save_model(module, str(folder / "model.safetensors"))

@@ -1,44 +1,30 @@
-"""Counts for each example, the score they add up to, and the noise in a difference of scores."""
+"""Runs a module over a corpus, for each example's counts."""
 
 import numpy as np
 import torch
 from torch import nn
 
+from .batches import mixed_precision, seeded, to_device
 from .corpus import Corpus, size_batches
-from .errors import BadWeights
-from .recipe import Counts
+from .counts import Counts
+from .errors import BadWeights, RecipeError
 
 # Without gradients a batch can be larger.
 BATCH_FACTOR = 2
 
 
 def count_examples(module: nn.Module, corpus: Corpus) -> Counts:
-    recipe, device = corpus.recipe, next(module.parameters()).device
+    recipe, device = corpus.recipe, str(next(module.parameters()).device)
     counts = np.empty((len(corpus), len(recipe.counted)))
     order = corpus.units.argsort(kind="stable")
-    with torch.inference_mode():
-        for indices in size_batches(corpus.units, order, BATCH_FACTOR * recipe.batch_units):
-            counts[indices] = recipe.count(
-                module, tuple(tensor.to(device) for tensor in corpus.collate(indices))
-            )
+    batches = list(size_batches(corpus.units, order, BATCH_FACTOR * recipe.batch_units))
+    # Parent and candidate meet the same chance, where `collate` or `score` takes any.
+    with seeded(0, device), torch.inference_mode(), mixed_precision(recipe, device):
+        for indices, batch in zip(batches, corpus.load(batches), strict=True):
+            found = recipe.count(module, to_device(batch, device))
+            if found.shape != (len(indices), counts.shape[1]):
+                raise RecipeError(f"a batch of {len(indices)} examples got scores for {len(found)}")
+            counts[indices] = found
     if not np.isfinite(counts).all():
         raise BadWeights("the weights give scores that are not finite")
     return counts
-
-
-def score(counts: Counts, scale: float, column: int = 1) -> float:
-    return float(scale * counts[:, column].sum() / counts[:, 0].sum())
-
-
-def paired_noise(before: Counts, after: Counts, scale: float) -> float:
-    """The standard error of the change in score, over the choice of examples.
-
-    The score is a ratio of sums, so this is the usual linearisation of a ratio estimator. Examples
-    are the unit because the words of one sentence do not fail independently.
-    """
-    sizes, changes = before[:, 0], after[:, 1] - before[:, 1]
-    examples, total = len(sizes), sizes.sum()
-    residuals = changes - sizes * changes.sum() / total
-    # A handful of examples can agree by luck, so the spread is never taken as less than one of them moving.
-    spread = max(np.square(residuals).sum() * examples / max(examples - 1, 1), np.square(changes).max())
-    return float(scale * np.sqrt(spread) / total)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from elver.recipes.scoring import paired_noise
+from elver.recipes.counts import paired_noise
 from elver.trainer.commands.markers import resume
 from elver.trainer.commands.reconfigure import reconfigure
 from elver.trainer.commands.weights import rollback

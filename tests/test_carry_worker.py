@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 import torch
 
-from elver.recipes.corpus import least_seen
 from elver.recipes.files import unpack_tables
 from elver.recipes.parser.generated import generate_treebank
+from elver.recipes.sampling import Position
+from elver.trainer import disk
 from elver.trainer.commands.fit import fit
+from elver.trainer.commands.predict import installed_model
 from elver.trainer.commands.serve import controller_for
 from elver.trainer.decide import Train
 from elver.trainer.run import Run
@@ -24,7 +26,7 @@ def next_round(controller):
 
 def position(run):
     (path,) = run.root.glob("rounds/*/state.safetensors")
-    return unpack_tables(path.read_bytes())["position"]
+    return unpack_tables(path.read_bytes(), installed_model(run).spec)[1]["position"]
 
 
 @pytest.fixture
@@ -60,8 +62,10 @@ def test_rounds_add_up_until_data_is_retracted_or_the_state_is_damaged(controlle
 def test_the_candidate_is_the_running_average_and_only_installs_meet_the_heldout_set(controller):
     summary = next_round(controller)
     folder = controller.run.root / "rounds" / "round-00000000"
-    tables = unpack_tables((folder / "state.safetensors").read_bytes())
-    candidate = load_model(folder / "candidate.safetensors").weights
+    spec, tables = unpack_tables(
+        (folder / "state.safetensors").read_bytes(), installed_model(controller.run).spec
+    )
+    candidate = load_model(folder / "candidate.safetensors", spec.recipe).weights
     torch.testing.assert_close(dict(candidate), tables["average"], rtol=0, atol=0)
     assert not torch.equal(candidate["project.weight"], tables["parameters"]["project.weight"])
     assert summary.candidate_sha256 != summary.actual_parent_sha256
@@ -71,7 +75,7 @@ def test_the_candidate_is_the_running_average_and_only_installs_meet_the_heldout
 def test_unchanged_data_is_not_read_again_and_a_fit_resets_the_state(controller):
     run = controller.run
     next_round(controller)
-    (snapshot,) = (run.root / "snapshots").iterdir()
+    snapshot = run.root / "snapshots" / disk.sha256(run.root / "train.conllu")
     snapshot.unlink()
     assert next_round(controller).outcome != "failed" and not snapshot.exists()
     assert fit(run, 25).kind == "installed"
@@ -83,13 +87,13 @@ def test_the_installed_model_is_not_scored_again(tiny_run, monkeypatch):
 
     with Run(tiny_run) as run:
         state = run.state()
-        dataset, model = scored_sets(run.root, state.policy, state.pins), load_model(run.model_path(state))
+        dataset, model = scored_sets(run.root, state.policy, state.pins, {}), installed_model(run)
     monkeypatch.setattr(scores, "count_examples", lambda *_: pytest.fail("scored again"))
     assert scores.Scorer(dataset, "cpu", run.score_cache).weights(model) == state.installed
 
 
 def test_samples_take_every_example_once_before_any_twice():
-    visits, random = np.zeros(100, dtype=np.int64), np.random.default_rng(0)
+    place, random = Position.start(100), np.random.default_rng(0)
     for _ in range(20):
-        visits[least_seen(visits, 0.15, random)] += 1
-    assert set(visits) == {3}
+        place.visit(place.sample(0.15, random))
+    assert set(place.visits) == {3}

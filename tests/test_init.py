@@ -79,11 +79,11 @@ def test_model_is_where_weights_live_and_start_from_is_only_read(folder):
 BAD_INPUT = {
     "--set fracton=0.1": "no setting 'fracton'; did you mean 'fraction'?",
     "--set fraction=0.5": "fraction = 0.5: it must be less than or equal to 0.25",
-    "--set fraction": "--set takes KEY=VALUE",
+    "--set fraction": "take KEY=VALUE",
     "--set plan=restart --set slice_seconds=5": "from 10 to 20",
     "--set max_run_gb=0.001": "raise the cap",
     "--floor nan": "finite",
-    "--recipe tagger": "recipe = 'tagger': it must be 'parser'",
+    "--recipe tagger": "no recipe named 'tagger'",
     "--train broken": "broken:2: HEAD must be a number from 0 to 1",
     "--dev broken": "broken:2: HEAD",
     "--heldout broken": "broken:2: HEAD",

@@ -22,7 +22,9 @@ def test_old_snapshots_are_pruned_and_the_training_file_is_not(make_world):
     for number, version in enumerate(versions):
         (world.root / "train.txt").write_bytes(version)
         world.play(81.0 + number)
-    assert {path.name for path in (world.root / "snapshots").iterdir()} == set(map(sha256, versions[-3:]))
+    listings = {summary.generation_sha256 for summary in world.run.history.rounds(3)}
+    kept = {path.name for path in (world.root / "snapshots").iterdir()}
+    assert kept == {*map(sha256, versions[-3:]), *listings}
     assert (world.root / "train.txt").read_bytes() == versions[-1]
 
 

@@ -7,14 +7,15 @@ import pytest
 import torch
 from udtools import udeval
 
-from elver.recipes.corpus import Corpus, select_for_training
+from elver.recipes.corpus import Corpus
 from elver.recipes.files import pack_weights
 from elver.recipes.parser import annotate as annotate_module
 from elver.recipes.parser.annotate import annotate
 from elver.recipes.parser.conllu import DEPREL, FORM, HEAD, ID, UPOS, XPOS
 from elver.recipes.parser.generated import generate_treebank
-from elver.recipes.parser.recipe import Tree
+from elver.recipes.parser.reader import Tree
 from elver.recipes.scoring import count_examples
+from elver.recipes.selection import ScoredSets, Selection
 from support.in_process import call
 from support.real import SHARED_DATA
 from support.small_parser import RECIPE, briefly_trained, generated_trees, small_spec
@@ -103,7 +104,7 @@ def test_scoring_gives_counts_for_each_sentence_in_the_files_order(model, tmp_pa
     counts = count_examples(model[0].bind(model[1]), Corpus.encode(model[0], gold))
     for row, one, other in zip(counts, gold, found, strict=True):
         _, upos, xpos, heads, relations = (
-            np.array(a) == np.array(b) for a, b in zip(one, other, strict=True)
+            np.array(a) == np.array(b) for a, b in zip(one[:5], other[:5], strict=True)
         )
         bases = [
             a.split(":")[0] == b.split(":")[0] for a, b in zip(one.relations, other.relations, strict=True)
@@ -152,5 +153,6 @@ def test_training_leaves_out_and_counts_scored_and_overlong_sentences():
     leaks = [tree("we can not go"), tree("we can not go", "NOUN"), tree("We cannot go"), tree("cafe\u0301")]
     kept = [tree("we can not go home"), tree("w " * 299)]
     scored = [tree("we can not go"), tree("café")]
-    selection = select_for_training(RECIPE, [*leaks, *kept, tree("w " * 300)], scored)
+    selection = Selection(RECIPE, ScoredSets(RECIPE, [scored]))
+    selection.take([*leaks, *kept, tree("w " * 300)], set())
     assert (selection.examples, selection.left_out, selection.too_long) == (kept, 4, 1)

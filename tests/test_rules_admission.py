@@ -25,7 +25,7 @@ def test_r1_each_concern_outranks_all_later_ones(make_world):
     calm = world.state
     crash_in_round(world)
     crowded = calm.but(policy=calm.policy.but(keep_rounds=1))
-    found = Inputs(calm.config_sha256, calm.installed.sha256, calm.generation_sha256)
+    found = Inputs(calm.config_sha256, calm.installed.sha256, {}, None, calm.data.hint_sha256)
 
     def action(state, markers=(), wait=-1, free=0, verdict="busy"):
         reading = Reading(device="cpu", verdict=verdict, idle_seconds=99)

@@ -8,7 +8,6 @@ from elver.trainer import disk, locks
 from elver.trainer.commands.serve import serve
 from elver.trainer.controller import Blocked
 from elver.trainer.decide import Train, Wait
-from elver.trainer.install import INSTALLER_LOCK
 from support.desk import asked, crash_in_round, done, failure, outcomes, step
 from support.world import sha256, weights_bytes
 
@@ -165,7 +164,7 @@ def test_r14_the_parent_is_checked_and_replaced_under_the_installer_lock(make_wo
 
         def spy(*paths, real=real):
             if paths[-1] == model:
-                locked.append((real.__name__, locks.is_held(model.with_name(INSTALLER_LOCK))))
+                locked.append((real.__name__, locks.is_held(model.with_name(".elver-model.lock"))))
             return real(*paths)
 
         monkeypatch.setattr(disk, real.__name__, spy)

@@ -5,7 +5,6 @@ import pytest
 from elver.ledger import events as ev
 from elver.ledger.errors import Refusal
 from elver.ledger.values import MAX_SEED
-from elver.trainer import inputs
 from elver.trainer.commands.serve import serve
 from elver.trainer.controller import Blocked
 from elver.trainer.decide import Train, Wait
@@ -122,7 +121,7 @@ def test_r8_a_round_trains_on_a_snapshot_that_edits_cannot_reach(make_world):
 
 def test_r8_the_exported_generation_counts_and_not_the_polled_one(make_world):
     world = make_world()
-    polled, read = world.state.generation_sha256, world.probe.read
+    polled, read = world.state.data.generation_sha256, world.probe.read
 
     def edit_after_the_poll(*arguments):
         (world.root / "train.txt").write_text("edited")
@@ -130,7 +129,9 @@ def test_r8_the_exported_generation_counts_and_not_the_polled_one(make_world):
 
     world.probe.read = edit_after_the_poll
     (summary,) = world.play(81)
-    assert summary.generation_sha256 == inputs.generation_of([sha256(b"edited")], world.state.pins) != polled
+    assert summary.generation_sha256 != polled and world.events("worker_started")[0].files == (
+        sha256(b"edited"),
+    )
 
 
 def test_r8_training_data_that_goes_missing_is_waited_out(make_world):

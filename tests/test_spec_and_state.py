@@ -8,7 +8,7 @@ import pytest
 import safetensors.torch
 import torch
 
-from elver.recipes import training
+from elver.recipes import optimizer as optimizers
 from elver.recipes.errors import BadWeights, Diverged
 from elver.recipes.files import pack_tables, pack_weights, read_spec, unpack_tables, unpack_weights
 from elver.recipes.spec import Spec
@@ -35,11 +35,17 @@ def steps(spec, trees):
 @pytest.fixture
 def state(spec, steps):
     """With every table filled."""
-    return train(spec, State.starting_from(spec.initial()), steps, seed=0).state
+    return train(spec, State.starting_from(spec.initial()), steps, seed=0, precondition=True).state
 
 
 def contents(state):
-    return pack_tables(state.tables()), state.steps
+    return safetensors.torch.save(
+        {
+            f"{name}/{key}": tensor.contiguous()
+            for name, table in state.tables().items()
+            for key, tensor in table.items()
+        }
+    ), state.steps
 
 
 def addresses(state):
@@ -61,7 +67,7 @@ def test_a_spec_cannot_be_copied(spec, duplicate):
 
 def test_a_spec_cannot_be_changed_through_itself_or_its_blueprint(trees):
     blueprint = RECIPE.design(trees)
-    spec = Spec.seal("parser", blueprint, 0)
+    spec = Spec.seal(RECIPE, blueprint, 0)
     with pytest.raises(dataclasses.FrozenInstanceError):
         spec.text = "{}"
     blueprint["relations"].clear()
@@ -71,11 +77,11 @@ def test_a_spec_cannot_be_changed_through_itself_or_its_blueprint(trees):
 
 def test_initials_are_fresh_repeatable_and_follow_the_specs_seed(spec, trees):
     first = spec.initial()
-    expected = pack_tables({"initial": first})
+    expected = pack_weights(spec, first)
     first["features"].zero_()
     torch.rand(3)
-    assert pack_tables({"initial": spec.initial()}) == expected
-    assert pack_tables({"initial": small_spec(trees, seed=1).initial()}) != expected
+    assert pack_weights(spec, spec.initial()) == expected
+    assert pack_weights(spec, small_spec(trees, seed=1).initial()) != expected
 
 
 def test_training_leaves_the_callers_tables_and_random_state_as_they_were(spec, state, steps):
@@ -84,7 +90,10 @@ def test_training_leaves_the_callers_tables_and_random_state_as_they_were(spec, 
     assert contents(state) == before and torch.equal(torch.get_rng_state(), random)
     assert not addresses(state) & addresses(trained)
     for name, table in trained.tables().items():
-        assert not torch.equal(table["features"], state.tables()[name]["features"])
+        assert (
+            not torch.equal(table["project.weight"], state.tables()[name]["project.weight"])
+            or name == "bases"
+        )
 
 
 def test_training_that_diverges_leaves_the_callers_tables_too(spec, state, steps):
@@ -111,11 +120,11 @@ def test_two_what_ifs_from_one_state_do_not_affect_each_other(spec, state, steps
 
 @pytest.mark.parametrize(("limit", "clips"), [(0.01, True), (1000.0, False)])
 def test_the_fused_step_agrees_with_torchs_adamw_and_clipping(trees, monkeypatch, limit, clips):
-    monkeypatch.setattr(training, "MAX_GRADIENT_NORM", limit)
+    monkeypatch.setattr(optimizers, "MAX_GRADIENT_NORM", limit)
     spec = small_spec(trees)
     steps = steps_over(spec, trees, 6, rate=1e-3)
     module = spec.bind(spec.initial()).train()
-    optimizer = torch.optim.AdamW(module.parameters(), 1e-3, (0.9, 0.99), weight_decay=training.WEIGHT_DECAY)
+    optimizer = torch.optim.AdamW(module.parameters(), 1e-3, (0.9, 0.99), weight_decay=RECIPE.weight_decay)
     state = State.starting_from(spec.initial())
     # In two parts, so that the moments and the step count must carry over.
     for seed, part in enumerate((steps[:3], steps[3:])):
@@ -136,14 +145,14 @@ def test_the_fused_step_agrees_with_torchs_adamw_and_clipping(trees, monkeypatch
 def test_a_weights_file_holds_its_spec_and_has_the_same_bytes_each_time(spec, state, tmp_path):
     data = pack_weights(spec, state.parameters)
     for _ in range(5):
-        found, weights = unpack_weights(data)
+        found, weights = unpack_weights(data, RECIPE)
         assert pack_weights(found, dict(reversed(weights.items()))) == data
     (tmp_path / "weights").write_bytes(data)
-    assert read_spec(tmp_path / "weights") == spec
+    assert read_spec(tmp_path / "weights", RECIPE) == spec
 
 
 def test_saved_state_trains_on_as_if_it_had_never_been_saved(spec, state, steps):
-    loaded = State(**unpack_tables(pack_tables(state.tables())), steps=state.steps)
+    loaded = State.of(unpack_tables(pack_tables(spec, state.tables()), spec)[1], state.steps)
     assert contents(train(spec, loaded, steps, 1).state) == contents(train(spec, state, steps, 1).state)
 
 
@@ -162,4 +171,4 @@ def test_damaged_or_foreign_weights_are_refused_with_the_cause(spec):
         (pack_weights(spec, {"features": weights["features"]}), "do not fit"),
     ):
         with pytest.raises(BadWeights, match=cause):
-            Spec.bind(*unpack_weights(damaged))
+            Spec.bind(*unpack_weights(damaged, RECIPE))

@@ -10,7 +10,7 @@ from ..projections.retention import attempt_folder, state_file
 from ..projections.state import State
 from . import disk, folders, inputs, vault
 from .devices.lease import held_by_caller, lease_path
-from .gates import Reject, gates_of, judge, made_progress
+from .gates import Hold, Reject, gates_of, judge, made_progress
 from .install import ParentChanged, ending_fields, install
 from .plans import checkpoint_seconds
 from .preparation import Prepared
@@ -90,7 +90,7 @@ def _job(
     return msg.Train(
         dataset=dataset,
         weights=run.model_path(state),
-        generation_sha256=state.generation_sha256,
+        generation_sha256=state.data.generation_sha256,
         proposed_parent_sha256=reservation.proposed_parent_sha256,
         resume=resume,
         folder=run.root / attempt_folder(reservation),
@@ -114,9 +114,18 @@ def _conclude(run: Run, state: State, result: msg.Trained, candidate: Path) -> S
     if parent != state.installed.sha256 and parent == disk.sha256_if_present(run.model_path(state)):
         state = vault.adopt(run, state, Weights(sha256=parent, scores=trial.before))
     working = folders.saved_working_state(run, state)
-    if verdict := judge(gates_of(state), trial):
+    verdict = judge(gates_of(state), trial)
+    evidence: dict[str, object] = {
+        "trial": trial,
+        "working": working,
+        "progress": made_progress(state, trial),
+    }
+    if verdict is None and state.policy.approval:
+        behind = ", behind an earlier candidate" if state.awaiting_approval else ""
+        verdict = Hold("awaiting_approval", f"it passed the gates, and waits for `elver approve RUN`{behind}")
+        evidence["heldout"] = result.heldout
+    if verdict:
         ending = ev.Rejected if isinstance(verdict, Reject) else ev.Held
-        evidence = {"trial": trial, "working": working, "progress": made_progress(state, trial)}
         return run.append(ending.model_validate({**ending_fields(run, state), **asdict(verdict), **evidence}))
     if parent != state.installed.sha256:
         raise ParentChanged(f"{run.model_path(state)} was replaced twice meanwhile")

@@ -8,7 +8,7 @@ import reprlib
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from pydantic import ValidationError
 
@@ -96,7 +96,7 @@ def parse_assignment(assignment: str) -> tuple[str, Any]:
     """`KEY=VALUE`, where the value is TOML or, since shells eat quotes, a bare word."""
     key, equals, text = assignment.partition("=")
     if not equals:
-        raise Refusal(f"--set takes KEY=VALUE, not {assignment!r}")
+        raise Refusal(f"--set and --option take KEY=VALUE, not {assignment!r}")
     try:
         return key.strip(), tomllib.loads(f"value = {text}")["value"]
     except (ValueError, RecursionError):
@@ -110,6 +110,10 @@ def render(config: Config) -> str:
     lines = ["# After editing, run `elver reconfigure`. Relative paths start at this folder."]
     for key, field in Policy.model_fields.items():
         value = config.settings.get(key, getattr(config.policy, key))
+        if isinstance(value, dict):  # a section would swallow the settings below it
+            table = tomlkit.inline_table()
+            table.update(cast(Settings, value))
+            value = table
         assignment = f"{key} =" if value is None else tomlkit.dumps({key: value}).strip()
         lines += ["", f"# {field.description}", assignment if key in config.settings else f"# {assignment}"]
     return "\n".join(lines) + "\n"

@@ -12,13 +12,13 @@ from ..ledger.errors import CorruptLog, Refusal
 from ..projections.rounds import Summary
 from ..projections.state import State
 from ..projections.status import marker_detail
-from . import inputs, prune, storage
+from . import follow_ups, inputs, prune, snapshots, storage
 from .attempt import run_attempt
 from .decide import Action, Append, Do, Inputs, Prune, Seen, Stop, Train, Wait, decide, interruption
 from .devices.probe import Probe
 from .heartbeat import Heartbeat
 from .observations import Observations
-from .preparation import Prepared, adopt_live_weights, log_new_data, prepare
+from .preparation import Prepared, adopt_live_weights, adopt_recipe, log_new_data, prepare
 from .run import Moved, ReadOnly, Run
 from .settle import settle
 from .worker.client import Interrupted, Worker
@@ -81,6 +81,7 @@ class Controller:
         try:
             with self.run.turn(self._watch_between_rounds):
                 result = self._step_in_turn()
+                self._run_hooks()
         except Interrupted as stop:
             result = Stop(stop.detail) if stop.reason == "stop" else Wait(stop.detail, seconds=0)
         except ReadOnly as error:
@@ -137,6 +138,17 @@ class Controller:
                         run, state, self._worker, self._watch_between_rounds
                     ).installed
                 self.note(f"the live weights were replaced from outside; they score {adopted.scores[0]:.2f}")
+            case Do.ADOPT_RECIPE:
+                with self._unless_just_refused(seen):
+                    adopt_recipe(run, state, self._worker, self._watch_between_rounds)
+                self.note("the recipe's source changed; the installed weights were scored again")
+            case Do.COUNT_NEWS:
+                generations = state.data.generation_sha256, state.data.trained_generation_sha256
+                return replace(seen, new_examples=snapshots.new_examples(run.root, *generations))
+            case Do.ACKNOWLEDGE:
+                follow_ups.acknowledge(run, state)
+            case Do.RUN_HOOKS:
+                self._run_hooks()
             case Do.SETTLE:
                 self._report(state, settle(run, state))
             case Do.FINISH_PRUNING:
@@ -145,6 +157,10 @@ class Controller:
                 prune.prune(run, paths)
             case Append(event):
                 run.append(event)
+            case Train(reservation, skip) if skip:
+                self._observations.round_begins()
+                self._report(state, run.append(reservation, skip))
+                return action
             case Train(reservation):
                 self._train(state, reservation)
                 return action
@@ -161,8 +177,16 @@ class Controller:
         self.run.require_logged_config(state)
         inputs.require_pins(root, state.policy, state.pins, self._hashes)
         model = self.run.require_model(state)
-        generation = inputs.poll_generation(root, state.policy, state.pins, self._hashes)
-        return Inputs(state.config_sha256, self._hashes.of(model), generation)
+        policy, hint = state.policy, None
+        sources = inputs.recipe_sources(root, policy, state.recipe.sources, self._hashes)
+        case = self.run.data.priority(policy)
+        if not case or case.reviewed:
+            files, generation = (
+                inputs.train_hashes(root, policy, self._hashes),
+                self.run.data.status(policy).generation,
+            )
+            hint = inputs.hint_of(policy, state.pins, files, generation, case.id if case else None)
+        return Inputs(state.config_sha256, self._hashes.of(model), sources, case, hint)
 
     @contextmanager
     def _unless_just_refused(self, seen: Seen) -> Generator[Inputs]:
@@ -178,8 +202,9 @@ class Controller:
             raise
 
     def _prepare(self, state: State, found: Inputs) -> None:
-        prepared = prepare(self.run, state, self._worker, self._hashes, self._watch_between_rounds)
-        self._prepared = replace(found, generation_sha256=prepared.started.generation_sha256), prepared
+        case = found.case.id if found.case else None
+        prepared = prepare(self.run, state, self._worker, self._hashes, self._watch_between_rounds, case=case)
+        self._prepared = replace(found, hint_sha256=prepared.started.hint_sha256), prepared
         if log_new_data(self.run, state, prepared) is not state:
             self.note(f"the training data changed: {prepared.started.examples:,} examples")
 
@@ -198,10 +223,16 @@ class Controller:
             after = run_attempt(
                 run, reservation, prepared, self._worker, watch, on_failure=guard.check_failure
             )
-        # Elver's own installs keep the spec, so the encoded data still fits.
+        # Elver's own installs have the spec that was prepared for, so the encoded data still fits.
         self._prepared = replace(found, live_sha256=after.installed.sha256), prepared
         self._report(state, after)
+        if after.data.unacknowledged and not run.markers(after):
+            after = follow_ups.acknowledge(run, after)
         prune.retain(run, after)
+
+    def _run_hooks(self) -> None:
+        for failure in follow_ups.run_hooks(self.run, self._heartbeat.beat):
+            self.note(failure)
 
     def _watch_between_rounds(self) -> None:
         self._heartbeat.beat()

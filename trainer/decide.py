@@ -1,17 +1,18 @@
 """The controller's next action, as a pure function of the state and of what has been seen.
 
 `decide` asks for each fact only when it needs it, so its order is the order of a step: an open
-attempt, markers and pauses, the inputs, cooldown, retention, storage, the device, and a round.
+attempt, markers and pauses, an owed acknowledgement, the inputs, cooldown, retention, storage,
+the device, and a round.
 """
 
 from dataclasses import dataclass
 from enum import Enum, auto
 
 from ..ledger import events as ev
-from ..ledger.values import MAX_SEED, Reading
+from ..ledger.values import MAX_SEED, Case, Reading
 from ..projections.retention import prunable
 from ..projections.state import State
-from ..projections.status import clock_time, cooldown_detail, marker_detail, operator_needed
+from ..projections.status import clock_time, cooldown_detail, marker_detail, operator_needed, review_detail
 from .hours import outside_hours
 from .plans import next_seed, plan_round
 from .storage import Storage, shortage
@@ -24,7 +25,14 @@ MOST_IDLE_DOUBLINGS = 6
 class Inputs:
     config_sha256: str
     live_sha256: str
-    generation_sha256: str
+    recipe_sources: dict[str, str]
+    case: Case | None
+    hint_sha256: str | None
+    """None while the case awaits review, when the data is not looked at."""
+
+    @property
+    def awaiting_review(self) -> Case | None:
+        return self.case if self.case and not self.case.reviewed else None
 
 
 @dataclass(frozen=True)
@@ -38,17 +46,22 @@ class Seen:
     storage: Storage | None = None
     reading: Reading | None = None
     prepared: bool = False
+    new_examples: int | None = None
 
 
 class Do(Enum):
     SETTLE = auto()
     FINISH_PRUNING = auto()
+    RUN_HOOKS = auto()
+    ACKNOWLEDGE = auto()
     READ_INPUTS = auto()
+    ADOPT_RECIPE = auto()
     ADOPT_WEIGHTS = auto()
     CHECK_FOLDERS = auto()
     MEASURE_STORAGE = auto()
     PROBE = auto()
     PREPARE_DATA = auto()
+    COUNT_NEWS = auto()
 
 
 @dataclass(frozen=True)
@@ -63,7 +76,10 @@ class Prune:
 
 @dataclass(frozen=True)
 class Train:
+    """A round. It may be known from the start to end without training."""
+
     reservation: ev.RoundReserved
+    skip: ev.Deferred | ev.BelowThreshold | None = None
 
 
 @dataclass(frozen=True)
@@ -98,7 +114,9 @@ def decide(state: State, seen: Seen) -> Action:
 def _unfinished(state: State) -> Action | None:
     if state.phase == "pruning":
         return Do.FINISH_PRUNING
-    return Do.SETTLE if state.attempt and state.phase != "uncertain" else None
+    if state.attempt and state.phase != "uncertain":
+        return Do.SETTLE
+    return Do.RUN_HOOKS if state.hooks_due else None
 
 
 def _held_back(state: State, seen: Seen) -> Action | None:
@@ -118,11 +136,17 @@ def _held_back(state: State, seen: Seen) -> Action | None:
 
 
 def _news(state: State, seen: Seen) -> Action | None:
+    if state.data.unacknowledged:
+        return Do.ACKNOWLEDGE
     if seen.inputs is None:
         return Do.READ_INPUTS
+    if seen.inputs.recipe_sources != state.recipe.sources:
+        return Do.ADOPT_RECIPE
     if seen.inputs.live_sha256 != state.installed.sha256:
         return Do.ADOPT_WEIGHTS
-    if seen.inputs.generation_sha256 != state.generation_sha256 and not seen.prepared:
+    if seen.inputs.case != state.data.case:
+        return Append(ev.PriorityChanged(case=seen.inputs.case))
+    if seen.inputs.hint_sha256 not in (None, state.data.hint_sha256) and not seen.prepared:
         # Preparing logs the change, once the new data has proved readable.
         return _room(state, seen) or Do.PREPARE_DATA
     return None
@@ -163,21 +187,42 @@ def _admission(state: State, seen: Seen) -> Action:
         return Do.PROBE
     if reading.verdict != "idle":
         return Wait(reading.detail, reading.verdict, reading.cause)
+    assert seen.inputs
+    if case := seen.inputs.awaiting_review:
+        detail = review_detail(case.id)
+        deferred = ev.Deferred(
+            round=state.pace.next_round, wall_seconds=0, reason="awaiting_review", detail=detail
+        )
+        return Train(_reservation(state, reading), deferred)
     if not seen.prepared:
         return Do.PREPARE_DATA
+    if (threshold := state.policy.min_new_examples) and not state.data.case:
+        if seen.new_examples is None:
+            return Do.COUNT_NEWS
+        if seen.new_examples < threshold:
+            detail = (
+                f"{seen.new_examples:,} examples are new or relabelled; min_new_examples is {threshold:,}"
+            )
+            below = ev.BelowThreshold(
+                round=state.pace.next_round, wall_seconds=0, reason="too_little_new_data", detail=detail
+            )
+            return Train(_reservation(state, reading), below)
     if reading.idle_seconds < (needed := idle_seconds_needed(state)):
         detail = f"{reading.detail}; a round starts once it has been for {needed:g} s"
         return Wait(detail, "idle", reading.device, min(1, needed - reading.idle_seconds + 0.01))
+    return Train(_reservation(state, reading))
+
+
+def _reservation(state: State, reading: Reading) -> ev.RoundReserved:
     working = state.learning.working
-    return Train(
-        ev.RoundReserved(
-            round=state.pace.next_round,
-            proposed_parent_sha256=state.installed.sha256,
-            config_sha256=state.config_sha256,
-            experiment=plan_round(state),
-            state_sha256=working.sha256 if working else None,
-            reading=reading,
-        )
+    return ev.RoundReserved(
+        round=state.pace.next_round,
+        proposed_parent_sha256=state.installed.sha256,
+        config_sha256=state.config_sha256,
+        experiment=plan_round(state),
+        state_sha256=working.sha256 if working else None,
+        reading=reading,
+        case=state.data.case,
     )
 
 

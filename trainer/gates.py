@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Literal
 
-from ..ledger.events import FloorMoved
+from ..ledger.events import FloorMoved, RoundReserved
 from ..ledger.values import ROUNDING, Metric, Trial, Value
 from ..projections.state import State
 
@@ -15,7 +15,9 @@ PROGRESS_IN_NOISES = 0.5
 class Gates(Value):
     metric: Metric
     floor: float
-    need_gain: bool
+    carrying: bool
+    """A candidate must prove a gain, and one that improves below the floor is held."""
+    priority: bool = False
 
 
 @dataclass(frozen=True)
@@ -26,37 +28,42 @@ class Reject:
 
 @dataclass(frozen=True)
 class Hold:
-    reason: Literal["unproven", "below_floor"]
+    reason: Literal["unproven", "below_floor", "awaiting_approval"]
     detail: str
 
 
 def gates_of(state: State) -> Gates:
-    return Gates(metric=state.recipe.metric, floor=state.floor, need_gain=state.policy.plan == "carry")
+    reservation = state.attempt and state.attempt.reservation
+    return Gates(
+        metric=state.recipe.metric,
+        floor=state.floor,
+        carrying=state.policy.plan == "carry",
+        priority=isinstance(reservation, RoundReserved) and reservation.case is not None,
+    )
 
 
 def judge(gates: Gates, trial: Trial) -> Reject | Hold | None:
     """None means install."""
-    metric = gates.metric
+    metric, places = gates.metric, gates.metric.decimals
     gains = list(map(metric.gain, trial.before, trial.after))
     if gains[0] < -metric.tolerance - ROUNDING:
-        return Reject(
-            "first_dev_loss", f"lost {-gains[0]:.2f} on the first dev set; {metric.tolerance:g} is allowed"
-        )
+        detail = f"lost {-gains[0]:.{places}f} on the first dev set; {metric.tolerance:g} is allowed"
+        return Reject("first_dev_loss", detail)
     for number, gain in enumerate(gains[1:], 2):
         if gain < -ROUNDING:
-            return Reject("later_dev_loss", f"lost {-gain:.2f} on dev set {number}, which may lose nothing")
+            detail = f"lost {-gain:.{places}f} on dev set {number}, which may lose nothing"
+            return Reject("later_dev_loss", detail)
     if not metric.reaches(gates.floor, trial.after[0]):
-        detail = f"{trial.after[0]:.2f} is short of the floor of {gates.floor:.2f}"
-        if gates.need_gain and gains[0] > 0:
+        detail = f"{trial.after[0]:.{places}f} is short of the floor of {gates.floor:.{places}f}"
+        if gates.carrying and gains[0] > 0:
             return Hold("below_floor", f"improving, but {detail}")
         return Reject("below_floor", detail)
-    if gates.need_gain:
+    if gates.carrying and not (gates.priority or trial.extension):
         # One-sided, with the chance of a false gain shared among the dev sets.
         z = NormalDist().inv_cdf(1 - FALSE_GAIN_CHANCE / len(gains))
         if not any(gain > z * noise + ROUNDING for gain, noise in zip(gains, trial.noise, strict=True)):
-            return Hold(
-                "unproven", f"{gains[0]:+.2f} is not the {z * trial.noise[0]:+.2f} that would beat the noise"
-            )
+            needed = f"{z * trial.noise[0]:+.{places}f}"
+            return Hold("unproven", f"{gains[0]:+.{places}f} is not the {needed} that would beat the noise")
     return None
 
 

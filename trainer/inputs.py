@@ -1,18 +1,19 @@
-"""The files that a run reads: pinned dev sets, and immutable snapshots of the training data."""
+"""The files that a run reads: the pinned dev sets, the training files and the recipe's source."""
 
 import hashlib
+import json
 import os
 import stat
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from ..ledger.errors import Refusal
 from ..ledger.policy import Policy
 from ..ledger.values import Pins
-from ..projections.retention import SNAPSHOTS
+from ..recipes.user_code import located, source_file
 from . import disk
-from .worker.messages import Dataset, Source
+from .worker.messages import Dataset, RecipeName, Source
 
 # A file written this recently can change again without its timestamps changing.
 _RACY_SECONDS = 0.05
@@ -57,45 +58,37 @@ def require_pins(root: Path, policy: Policy, pins: Pins, hashes: Hashes) -> None
             )
 
 
-def generation_of(train_hashes: Sequence[str], pins: Pins) -> str:
-    """The scored sets count, because they decide what is left out of training."""
-    return hashlib.sha256(f"{' '.join(train_hashes)}\n{pins.model_dump_json()}".encode()).hexdigest()
+def hint_of(
+    policy: Policy, pins: Pins, train_hashes: Sequence[str], generation: str, case: str | None
+) -> str:
+    """Changes whenever the data may have. The scored sets count, because they decide what is left out."""
+    parts = [train_hashes, pins.model_dump(), policy.data, generation, case, policy.witnesses, policy.options]
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
 
-def poll_generation(root: Path, policy: Policy, pins: Pins, hashes: Hashes) -> str:
-    """A hint: the files may change before they are exported."""
-    return generation_of([hashes.of(root / name) for name in policy.train], pins)
+def train_hashes(root: Path, policy: Policy, hashes: Hashes) -> list[str]:
+    return [hashes.of(root / name) for name in policy.train]
+
+
+def recipe_sources(root: Path, policy: Policy, names: Iterable[str], hashes: Hashes) -> dict[str, str]:
+    """Today's hashes of the recipe's files. One that is gone is left out."""
+    file = source_file(policy.recipe)
+    paths = {name: (root / file).resolve().parent / name for name in names} if file else {}
+    return {name: hashes.of(path) for name, path in paths.items() if path.exists()}
 
 
 def source(path: Path, sha256: str) -> Source:
     return Source(path=path, origin=path, sha256=sha256)
 
 
-def scored_sets(root: Path, policy: Policy, pins: Pins) -> Dataset:
+def recipe_named(root: Path, policy: Policy, sources: Mapping[str, str]) -> RecipeName:
+    return RecipeName(reference=located(policy.recipe, root), options=policy.options, sources=dict(sources))
+
+
+def scored_sets(root: Path, policy: Policy, pins: Pins, sources: Mapping[str, str]) -> Dataset:
     return Dataset(
-        recipe=policy.recipe,
-        train=(),
+        recipe=recipe_named(root, policy, sources),
+        root=root,
         dev=tuple(source(root / name, sha256) for name, sha256 in zip(policy.dev, pins.dev, strict=True)),
         heldout=source(root / policy.heldout, pins.heldout) if policy.heldout and pins.heldout else None,
     )
-
-
-def export(root: Path, policy: Policy, pins: Pins, hashes: Hashes) -> tuple[str, Dataset]:
-    """Snapshot the training files. The generation is that of the copies, whatever was polled."""
-    train = tuple(_snapshot(root / SNAPSHOTS, root / name, hashes) for name in policy.train)
-    return generation_of([copy.sha256 for copy in train], pins), scored_sets(root, policy, pins).but(
-        train=train
-    )
-
-
-def _snapshot(store: Path, origin: Path, hashes: Hashes) -> Source:
-    sha256 = hashes.of(origin)
-    if not (store / sha256).is_file() or hashes.of(store / sha256) != sha256:
-        disk.ensure_folder(store)
-        partial = store / "incoming.partial"
-        disk.remove(partial)
-        disk.copy(origin, partial)
-        sha256 = disk.sha256(partial)
-        partial.chmod(0o444)
-        disk.publish(partial, store / sha256)
-    return Source(path=store / sha256, origin=origin, sha256=sha256)

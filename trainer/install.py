@@ -16,7 +16,6 @@ from . import disk, locks, vault
 from .gates import floor_moves
 from .run import Run
 
-INSTALLER_LOCK = ".elver-model.lock"
 INSTALLER_WAIT_SECONDS = 60
 
 
@@ -42,7 +41,7 @@ def staged_path(run: Run, state: State) -> Path:
 
 @contextmanager
 def installer_lock(run: Run, state: State) -> Generator[None]:
-    path = run.model_path(state).with_name(INSTALLER_LOCK)
+    path = run.model_path(state).with_name(state.policy.installer_lock)
     if not path.parent.is_dir():
         disk.ensure_folder(path.parent)
     with locks.holding(path, INSTALLER_WAIT_SECONDS) as mine:

@@ -39,7 +39,9 @@ def plan_round(state: State) -> Experiment:
         epochs=CARRY_SAMPLES,
         rate=_carry_rate(state),
         seconds=_carry_seconds(state),
-        batch_scale=OPENING_BATCH_SCALE if state.learning.best is None else 1,
+        batch_scale=max(
+            state.recipe.carry_batch_scale, 1 if state.learning.scored_rounds else OPENING_BATCH_SCALE
+        ),
     )
 
 
@@ -50,7 +52,7 @@ def _carry_rate(state: State) -> float:
     if last is None:
         return opening
     match learning.last_outcome:
-        case "installed" if (last.rate, last.batch_scale) == (opening, OPENING_BATCH_SCALE):
+        case "installed" if learning.scored_rounds == 1 and last.rate == opening:
             return full
         case "held" | "rejected" if (
             learning.stale_rounds and learning.stale_rounds % STALE_ROUNDS_PER_HALVING == 0

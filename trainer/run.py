@@ -18,6 +18,8 @@ from ..projections.status import Status, status_of
 from . import disk, locks
 from .clock import Clock
 from .config import read_config
+from .data.interface import TrainingData
+from .data.source import DataSource
 from .storage import refuse_network_volume
 
 MARKERS = ("PAUSE", "STOP")
@@ -42,11 +44,16 @@ class Run:
         *,
         create: bool = False,
         on_wait: Callable[[], None] = lambda: None,
+        data: TrainingData | None = None,
     ) -> None:
-        """`on_wait` is called every second that a command waits for its turn."""
+        """`on_wait` is called every second that a command waits for its turn.
+
+        `data` takes the place of the data source that the config names.
+        """
         self._on_wait = on_wait
         self.root = root.resolve()
         self.clock = clock or Clock()
+        self.data = DataSource(self.root, data)
         self.config_path = self.root / "elver.toml"
         self.controller_lock = self.root / "controller.lock"
         self.turn_lock = self.root / "turn.lock"

@@ -12,6 +12,7 @@ from ..projections.state import Attempt, State
 from ..projections.status import operator_needed
 from . import disk, locks, vault
 from .folders import CANDIDATE_FILE
+from .follow_ups import run_hooks
 from .install import ending_fields, finish_install, installer_lock, record_install, staged_path
 from .prune import finish_pruning
 from .run import Run
@@ -88,6 +89,7 @@ def settled_turn(run: Run, watch: Callable[[], None] = lambda: None) -> Generato
             raise Refusal(operator_needed(state))
         try:
             yield state
+            run_hooks(run)
         finally:
             run.write_status()
 
@@ -122,7 +124,7 @@ def _record_installed(run: Run, state: State) -> State:
     attempt, staged = state.open_attempt, staged_path(run, state)
     assert attempt.intent
     sha256, folders = attempt.intent.weights.sha256, state.holdings.rounds + state.holdings.fits
-    if not isinstance(attempt.reservation, ev.RollbackReserved):
+    if isinstance(attempt.reservation, ev.RoundReserved | ev.FitReserved):
         folders = (attempt_folder(attempt.reservation),)
     copies = (
         run.root / weights_file(sha256),

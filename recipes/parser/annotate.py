@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from ..corpus import size_batches
+from ..errors import RecipeError
 from ..scoring import BATCH_FACTOR
 from ..spec import Spec, Table
 from .conllu import FORM, Sentence, read_sentences
@@ -20,7 +21,9 @@ CHUNK_LINES = 50_000
 
 def annotate(spec: Spec, weights: Table, path: Path, device: str = "cpu") -> Iterator[str]:
     """The text of each sentence, in the file's order."""
-    recipe, blueprint = ParserRecipe(), spec.blueprint
+    recipe, blueprint = spec.recipe, spec.blueprint
+    if not isinstance(recipe, ParserRecipe):
+        raise RecipeError("only the parser recipes can parse; `elver eval` works with any")
     network, lexicon = cast(Network, spec.bind(weights, device)), Lexicon(blueprint["features"])
     for chunk in _chunks(read_sentences(path)):
         items = [encode_forms(lexicon, sentence.column(FORM)) for sentence in chunk]

@@ -6,6 +6,7 @@ The `conllu` package splits forms at double spaces and names no lines in its err
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import Path
 from reprlib import repr as brief
 
@@ -29,6 +30,14 @@ class Sentence:
 
     def column(self, index: int) -> list[str]:
         return [word[index] for word in self.words]
+
+    def comment(self, key: str) -> str | None:
+        """The value of a line `# key = value`."""
+        for line in takewhile(lambda line: line[0] == "#", self.lines):
+            name, equals, value = line[1:].partition("=")
+            if equals and name.strip() == key:
+                return value.strip() or None
+        return None
 
     def line_of(self, word: int) -> int:
         return self.first_line + self.word_positions[word]

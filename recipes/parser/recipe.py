@@ -1,8 +1,6 @@
 """The parser as a recipe."""
 
-import unicodedata
-from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -11,11 +9,13 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ..counts import Counts
 from ..errors import BadWeights
-from ..recipe import Batch, Blueprint, Counts
-from .conllu import DEPREL, FORM, HEAD, UPOS, XPOS, Sentence, read_trees
-from .features import ROOT_ROW, SLOTS, Lexicon, frequent_features
+from ..recipe import Batch, Blueprint, Extension, Recipe
+from .features import MAX_FEATURES, ROOT_ROW, SLOTS, Lexicon, frequent_features
+from .labels import first_labels, more_labels
 from .network import Network, base_relation, base_relations
+from .reader import Tree, TreeReader
 from .trees import best_trees
 
 Item = NDArray[np.int32]
@@ -26,14 +26,9 @@ TARGETS = 6
 UPOS_TARGET, XPOS_TARGET, HEAD_TARGET, RELATION_TARGET, EXACT_RELATION, BASE_RELATION = range(TARGETS)
 
 SIZES = {"embedding": 96, "width": 192, "layers": 3, "arc": 128, "relation": 64, "dropout": 0.2}
-
-
-class Tree(NamedTuple):
-    forms: list[str]
-    upos: list[str]
-    xpos: list[str]
-    heads: list[int]
-    relations: list[str]
+# An extension need not prove a gain, so a few new words alone do not bring one.
+NEW_FEATURES_SHARE = 0.02
+FEWEST_NEW_FEATURES = 200
 
 
 class Analysis(NamedTuple):
@@ -43,7 +38,7 @@ class Analysis(NamedTuple):
     relations: Tensor
 
 
-class ParserRecipe:
+class ParserRecipe(TreeReader, Recipe[Tree]):
     name: str = "parser"
     metric: str = "LAS"
     higher_is_better: bool = True
@@ -53,37 +48,36 @@ class ParserRecipe:
     rate: float = 3e-3
     fit_epochs: int = 20
     batch_units: int = 1000
-    max_training_units: int = 300
-
-    def read(self, path: Path) -> Iterator[Tree]:
-        return map(_tree, read_trees(path))
-
-    def input_key(self, example: Tree) -> str:
-        return "".join(unicodedata.normalize("NFKC", "".join(example.forms)).casefold().split())
-
-    def supervision(self, example: Tree) -> str:
-        return "\n".join("\t".join(map(str, column)) for column in example)
-
-    def units(self, example: Tree) -> int:
-        return len(example.forms) + 1
+    carry_batch_scale: int = 2
 
     def design(self, examples: Sequence[Tree]) -> Blueprint:
-        features = frequent_features(form for tree in examples for form in tree.forms)
-        arcs = {
-            (head == 0, name)
-            for tree in examples
-            for head, name in zip(tree.heads, tree.relations, strict=True)
+        features = _features_in(examples)
+        return (
+            SIZES
+            | {"features": list(features), "feature_counts": list(features.values())}
+            | first_labels(examples)
+        )
+
+    def extend(self, blueprint: Blueprint, examples: Sequence[Tree]) -> Extension | None:
+        labels, news = more_labels(blueprint, examples)
+        known = set(blueprint["features"])
+        unknown = [pair for pair in _features_in(examples).items() if pair[0] not in known]
+        features = dict(unknown[: max(0, MAX_FEATURES - len(known))])
+        if not labels and len(features) < max(NEW_FEATURES_SHARE * len(known), FEWEST_NEW_FEATURES):
+            return None
+        grown = {
+            "features": blueprint["features"] + list(features),
+            "feature_counts": blueprint["feature_counts"] + list(features.values()),
         }
-        inner = sorted(name for at_root, name in arcs if not at_root) or ["dep"]
-        return SIZES | {
-            "features": [feature for feature, _ in features],
-            "feature_counts": [count for _, count in features],
-            "upos": sorted({tag for tree in examples for tag in tree.upos} - {"_"}) or ["_"],
-            "xpos": sorted({tag for tree in examples for tag in tree.xpos} - {"_"}) or ["_"],
-            "relations": sorted({*inner, *(name for _, name in arcs)}),
-            "root_relations": sorted(name for at_root, name in arcs if at_root),
-            "inner_relations": inner,
-        }
+        news += [f"{len(features):,} word features"] * bool(features)
+        return Extension(blueprint | labels | grown, "; ".join(news))
+
+    def row_names(self, blueprint: Blueprint) -> Mapping[str, Sequence[str]]:
+        tags = [f"{kind} {tag}" for kind in ("upos", "xpos") for tag in blueprint[kind]]
+        return {"tags.weight": tags, "tags.bias": tags}
+
+    def preconditions(self, parameter: str) -> bool:
+        return parameter != "features"
 
     def build(self, blueprint: Blueprint) -> nn.Module:
         return Network(blueprint)
@@ -174,8 +168,5 @@ def analyse(network: Network, rows: Tensor, lengths: Tensor) -> Analysis:
     return Analysis(scores.upos.argmax(-1), scores.xpos.argmax(-1), heads, relations.argmax(-1))
 
 
-def _tree(sentence: Sentence) -> Tree:
-    heads = [int(head) for head in sentence.column(HEAD)]
-    return Tree(
-        sentence.column(FORM), sentence.column(UPOS), sentence.column(XPOS), heads, sentence.column(DEPREL)
-    )
+def _features_in(trees: Sequence[Tree]) -> dict[str, int]:
+    return dict(frequent_features(form for tree in trees for form in tree.forms))

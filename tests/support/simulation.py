@@ -16,7 +16,6 @@ from elver.trainer import disk, locks
 from elver.trainer.commands import markers, resolve, weights
 from elver.trainer.commands.reconfigure import reconfigure
 from elver.trainer.controller import Controller
-from elver.trainer.install import INSTALLER_LOCK
 from elver.trainer.run import Run
 from elver.trainer.worker import messages as msg
 from elver.trainer.worker.client import Interrupted
@@ -103,7 +102,7 @@ class Simulation:
             self.oracle.excuses.add("disk_full")
             self.disk.files_full, self.disk.log_full = True, fault == "all_full"
         elif fault == "replace":
-            with locks.holding((self.root / LIVE).with_name(INSTALLER_LOCK)) as mine:
+            with locks.holding((self.root / LIVE).with_name(".elver-model.lock")) as mine:
                 if mine:
                     self.meddle("better")
         elif fault == "jump":

@@ -3,13 +3,13 @@
 import numpy as np
 
 from elver.recipes.corpus import Corpus
+from elver.recipes.finding import find_recipe
 from elver.recipes.parser.generated import generate_treebank
-from elver.recipes.parser.recipe import ParserRecipe
 from elver.recipes.spec import Spec
 from elver.recipes.state import State
 from elver.recipes.training import Step, train
 
-RECIPE = ParserRecipe()
+RECIPE = find_recipe("parser")
 SIZES = {"embedding": 16, "width": 32, "layers": 2, "arc": 16, "relation": 16}
 
 
@@ -20,7 +20,7 @@ def generated_trees(folder, sentences, seed):
 
 
 def small_spec(trees, seed=0, **sizes):
-    return Spec.seal(RECIPE.name, RECIPE.design(trees) | SIZES | sizes, seed)
+    return Spec.seal(RECIPE, RECIPE.design(trees) | SIZES | sizes, seed)
 
 
 def steps_over(spec, trees, count, rate=1e-2):

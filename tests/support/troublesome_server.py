@@ -4,9 +4,9 @@ import subprocess
 
 import torch
 
-from elver.trainer.worker import server
+from elver.trainer.worker import jobs, server
 
-train_job = server.train_job
+train_job = jobs.train_job
 
 
 def train_with_children(job, report):
@@ -19,5 +19,5 @@ def train_with_children(job, report):
     return train_job(job, report)
 
 
-server.train_job = train_with_children
+jobs.train_job = train_with_children
 server.serve()

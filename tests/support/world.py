@@ -13,6 +13,7 @@ from types import SimpleNamespace
 from elver.ledger.events import RunCreated
 from elver.ledger.values import Effort, Metric, Reading, RecipeFacts, Trial, Weights
 from elver.projections.retention import STATE_FILE
+from elver.recipes.reader import Reader
 from elver.trainer import disk, inputs, vault
 from elver.trainer.config import check_settings, render
 from elver.trainer.controller import Controller
@@ -21,6 +22,7 @@ from elver.trainer.folders import CANDIDATE_FILE
 from elver.trainer.run import Run
 from elver.trainer.worker import messages as msg
 from elver.trainer.worker.client import Worker
+from elver.trainer.worker.examples import summary_of, training_examples
 
 LAS = Metric(name="LAS", higher_is_better=True, tolerance=0.5)
 EFFORT = Effort(steps=1, examples=1, units=1, loss=1, step_seconds=1, leased_seconds=1)
@@ -36,6 +38,16 @@ def weights_bytes(*scores, salt=""):
 
 def scored(data):
     return Weights(sha256=sha256(data), scores=json.loads(data)["scores"])
+
+
+class Lines(Reader):
+    """Scripted data has an example on each line: an input, and perhaps `=` and a label."""
+
+    def read(self, path):
+        return path.read_text().splitlines()
+
+    def input_key(self, example):
+        return example.partition("=")[0]
 
 
 class ScriptedClock:
@@ -82,6 +94,7 @@ class ScriptedWorker:
 
     script: deque = field(default_factory=deque)
     noise: float = 0.1
+    metric: Metric = LAS
     jobs: list = field(default_factory=list)
 
     def expect(self, kind, job, watch):
@@ -90,10 +103,15 @@ class ScriptedWorker:
     def run(self, job, watch, on_progress=None):
         self.jobs.append(job)
         if isinstance(job, msg.Prepare):
-            return msg.Ready(examples=10, batches=1, left_out=0, too_long=0)
+            selection = training_examples(Lines(), job.dataset)
+            disk.put_unsynced(job.listings / selection.generation_sha256, selection.listing())
+            return summary_of(selection, batches=1)
         if isinstance(job, msg.Score):
             try:
-                return msg.Scored(weights=scored(job.weights.read_bytes()))
+                recipe = RecipeFacts(
+                    metric=self.metric, rate=3e-3, fit_epochs=1, sources=job.dataset.recipe.sources
+                )
+                return msg.Scored(weights=scored(job.weights.read_bytes()), recipe=recipe)
             except (OSError, ValueError):
                 return msg.Failure(reason="bad_input", detail=f"{job.weights}: not weights")
         parent = scored(job.weights.read_bytes())
@@ -148,6 +166,11 @@ def create_scripted_run(root, clock, scores=(80.0,), metric=LAS, **settings):
     (root / "elver.toml").write_text(render(config))
     vault.keep(root, model, sha256(data))
     pins = inputs.current_pins(root, policy, hashes)
+    files = inputs.train_hashes(root, policy, hashes)
+    train = tuple(inputs.source(root / name, sha) for name, sha in zip(policy.train, files, strict=True))
+    selection = training_examples(Lines(), inputs.scored_sets(root, policy, pins, {}).but(train=train))
+    (root / "snapshots").mkdir()
+    (root / "snapshots" / selection.generation_sha256).write_bytes(selection.listing())
     with Run(root, clock, create=True) as run:
         created = RunCreated(
             run_id="scripted",
@@ -156,7 +179,8 @@ def create_scripted_run(root, clock, scores=(80.0,), metric=LAS, **settings):
             policy=policy,
             recipe=RecipeFacts(metric=metric, rate=3e-3, fit_epochs=1),
             pins=pins,
-            generation_sha256=inputs.poll_generation(root, policy, pins, hashes),
+            generation_sha256=selection.generation_sha256,
+            hint_sha256=inputs.hint_of(policy, pins, files, "", None),
             weights=scored(data),
             floor=policy.floor,
         )
@@ -173,6 +197,7 @@ class World:
         """A new controller, as after a crash: the old one gets no chance to say goodbye."""
         self.close()
         self.run = Run(self.root, self.clock)
+        self.worker.metric = self.run.state().recipe.metric
         self.controller = Controller(self.run, self.probe, self.worker, on_note=self.notes.append)
         self.controller.start()
         return self

@@ -128,7 +128,8 @@ def _config(run: Run, state: State) -> str:
 def _data(run: Run, state: State) -> str:
     hashes = inputs.Hashes()
     inputs.require_pins(run.root, state.policy, state.pins, hashes)
-    inputs.poll_generation(run.root, state.policy, state.pins, hashes)
+    inputs.train_hashes(run.root, state.policy, hashes)
+    run.data.status(state.policy)
     hashes.of(run.model_path(state))
     return "the training files and the weights are there, and the dev sets are the pinned ones"
 

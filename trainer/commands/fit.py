@@ -8,7 +8,7 @@ from .. import inputs, locks, prune, storage
 from ..attempt import run_attempt
 from ..devices import lease
 from ..plans import plan_fit
-from ..preparation import adopt_live_weights, log_new_data, prepare
+from ..preparation import adopt_live_weights, adopt_recipe, log_new_data, prepare
 from ..run import Run, operator
 from ..settle import settled_turn
 from ..worker.client import Worker
@@ -27,7 +27,7 @@ def fit(
         inputs.require_pins(run.root, state.policy, state.pins, hashes)
         if lack := storage.shortage(state, storage.measure(run.root, run.require_model(state))):
             raise Refusal(lack[1])
-        state = adopt_live_weights(run, state, worker, watch)
+        state = adopt_live_weights(run, adopt_recipe(run, state, worker, watch), worker, watch)
         prepared = prepare(run, state, worker, hashes, watch)
         state = log_new_data(run, state, prepared)
         lease_dir, devices = run.lease_dir(state), state.policy.devices

@@ -10,18 +10,30 @@ from pathlib import Path
 from typing import cast
 
 from ...ledger.errors import Refusal
-from ...ledger.events import RunCreated
+from ...ledger.events import RunCreated, Snapshot
 from ...ledger.policy import DEFAULT_MODEL, Policy
+from ...projections.retention import SNAPSHOTS
 from ...projections.state import State
-from .. import disk, inputs, storage, vault
+from ...recipes import user_code
+from .. import disk, inputs, snapshots, storage, vault
 from ..config import Settings, check_settings, render
+from ..data import TrainingData
+from ..data.source import DataSource
 from ..devices.choice import choose_device
 from ..gates import risen_floor
 from ..run import Run
 
 # The log comes last: it is what makes the folder a run.
-_FIRST_NAMES = ("weights", "scores.cache", "elver.toml", "identity.json", "ledger.head", "ledger.db")
-_OWN_NAMES = (*reversed(_FIRST_NAMES), "status.json", "rounds", "fits", inputs.SNAPSHOTS)
+_FIRST_NAMES = (
+    "weights",
+    SNAPSHOTS,
+    "scores.cache",
+    "elver.toml",
+    "identity.json",
+    "ledger.head",
+    "ledger.db",
+)
+_OWN_NAMES = (*reversed(_FIRST_NAMES), "status.json", "rounds", "fits", "annotations", "annotations.db")
 # Budgets leave room for a machine that is much busier than it was at `init`.
 BUDGET_FACTOR = 20
 
@@ -47,7 +59,9 @@ def init(
     start_from: Path | None = None,
     floor: float | None = None,
     device: str = "auto",
+    options: Settings | None = None,
     overrides: Settings | None = None,
+    data: TrainingData | None = None,
 ) -> Created:
     """`model` is where the installed weights live; the run starts from that file if it exists."""
     root = root.resolve()
@@ -62,13 +76,21 @@ def init(
         "dev": [_name(root, path) for path in dev],
         "model": _name(root, model) if model else DEFAULT_MODEL,
         "device": next(iter(chosen)) if len(chosen) == 1 else list(chosen),
+        **({"options": options} if options else {}),
         **({"heldout": _name(root, heldout)} if heldout else {}),
         **({"floor": floor} if floor is not None else {}),
         **overrides,
     }
     if isinstance(lease_dir := settings.get("lease_dir"), str) and lease_dir:
         settings["lease_dir"] = _name(root, Path(os.path.expanduser(lease_dir)))
+    for key in ("recipe", "data"):
+        if isinstance(reference := settings.get(key), str) and (file := user_code.source_file(reference)):
+            settings[key] = _name(root, file) + reference.removeprefix(reference.rpartition(":")[0])
     policy = check_settings({"floor": 0} | settings).policy
+    if not (policy.train or policy.data or data):
+        raise Refusal(
+            "there is no training data; give --train FILE, or a data source with --set data=FILE.py:NAME"
+        )
     live = (root / policy.model).resolve()
     if live.is_dir() or root.is_relative_to(live):
         raise Refusal(f"{live} is a folder; --model takes a file, such as {live / 'model.safetensors'}")
@@ -83,7 +105,12 @@ def init(
     # Everything is made aside first, so that bad input leaves nothing behind.
     with tempfile.TemporaryDirectory(prefix=".elver-init-", dir=_nearest_writable(root)) as scratch:
         start = live if live.exists() else start_from
-        created = _build(Path(scratch), root, settings, policy, start, " or ".join(chosen.values()))
+        source, devices = DataSource(root, data), " or ".join(chosen.values())
+        created = _build(Path(scratch), root, settings, policy, source, start, devices)
+        if live.exists() and disk.sha256(live) != created.state.installed.sha256:
+            raise Refusal(
+                f"{live} holds plain weights, which an install would overwrite; give it as --start-from"
+            )
         _move_in(Path(scratch), root, live, created.state)
     with Run(root) as run:
         run.write_status()
@@ -113,16 +140,34 @@ def _name(root: Path, path: Path) -> str:
 
 
 def _build(
-    scratch: Path, root: Path, settings: Settings, policy: Policy, start: Path | None, device: str
+    scratch: Path,
+    root: Path,
+    settings: Settings,
+    policy: Policy,
+    data: DataSource,
+    start: Path | None,
+    device: str,
 ) -> Created:
     hashes = inputs.Hashes()
     pins = inputs.current_pins(root, policy, hashes)
-    train = tuple(inputs.source(root / name, hashes.of(root / name)) for name in policy.train)
-    dataset = inputs.scored_sets(root, policy, pins).but(train=train)
+    store = scratch / SNAPSHOTS
+    taken = snapshots.take(root, store, policy, data, hashes)
+    dataset = inputs.scored_sets(root, policy, pins, {}).with_training(
+        store, taken.train, taken.export, policy.witnesses
+    )
 
-    from ..worker.first_weights import make_first_weights  # loads torch, so a wrong path is refused first
+    from ..worker.jobs import first_weights  # loads torch, so a wrong path is refused first
 
-    first = make_first_weights(dataset, policy.seed, start, scratch / "first", scratch / "scores.cache")
+    with user_code.explained():
+        first = first_weights(dataset, policy.seed, start, scratch / "first", scratch / "scores.cache")
+    files = [source.sha256 for source in taken.train]
+    snapshot = Snapshot(
+        generation_sha256=first.data.generation_sha256,
+        files=tuple(files),
+        export=taken.export,
+        hint_sha256=inputs.hint_of(policy, pins, files, taken.source_generation, None),
+    )
+    disk.put(store / snapshot.generation_sha256, first.listing)
     storage.refuse_small_cap(policy.keep_rounds, policy.max_run_gb, (scratch / "first").stat().st_size)
 
     metric, score = first.recipe.metric, first.weights.scores[0]
@@ -145,13 +190,15 @@ def _build(
                 policy=policy,
                 recipe=first.recipe,
                 pins=pins,
-                generation_sha256=inputs.generation_of([source.sha256 for source in train], pins),
+                **dict(snapshot),
                 weights=first.weights,
                 floor=risen_floor(metric, policy.floor, score) if policy.floor_rises else policy.floor,
             )
         )
         run.write_identity(state)
-    return Created(state, device, first.examples, first.left_out, first.too_long, start is not None)
+    return Created(
+        state, device, first.data.examples, first.data.left_out, first.data.too_long, start is not None
+    )
 
 
 def _move_in(scratch: Path, root: Path, live: Path, state: State) -> None:

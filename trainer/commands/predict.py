@@ -6,34 +6,37 @@ from pathlib import Path
 from ...ledger.errors import Refusal
 from ...ledger.names import CPU
 from ...recipes.corpus import Corpus
-from ...recipes.errors import BadData
+from ...recipes.counts import score
 from ...recipes.parser.annotate import annotate
-from ...recipes.scoring import count_examples, score
+from ...recipes.scoring import count_examples
+from ..inputs import recipe_named
 from ..run import Run
-from ..worker.data import Model
-from ..worker.first_weights import load_usable_model
+from ..worker.data import Model, load_model, recipe_of
+from ..worker.examples import read_file
 from ..worker.train import open_device
 
 
-def _model_and_device(run: Run, on_gpu: bool) -> tuple[Model, str]:
+def installed_model(run: Run) -> Model:
     state = run.state()
-    device = state.policy.devices[0] if on_gpu else CPU
+    return load_model(run.model_path(state), recipe_of(recipe_named(run.root, state.policy, {})))
+
+
+def _device(run: Run, on_gpu: bool) -> str:
+    device = run.state().policy.devices[0] if on_gpu else CPU
     if on_gpu and device == CPU:
         raise Refusal("this run has no GPU; leave out --gpu")
-    return load_usable_model(run.model_path(state)), open_device(device)
+    return open_device(device)
 
 
 def parse(run: Run, path: Path, *, on_gpu: bool = False) -> Iterator[str]:
-    model, device = _model_and_device(run, on_gpu)
+    device, model = _device(run, on_gpu), installed_model(run)
     return annotate(model.spec, model.weights, path, device)
 
 
 def evaluate(run: Run, path: Path, *, on_gpu: bool = False) -> dict[str, object]:
-    model, device = _model_and_device(run, on_gpu)
+    device, model = _device(run, on_gpu), installed_model(run)
     recipe = model.spec.recipe
-    corpus = Corpus.encode(model.spec, list(recipe.read(path)))
-    if not len(corpus):
-        raise BadData(path, None, "it holds no examples")
+    corpus = Corpus.encode(model.spec, read_file(recipe, path))
     counts = count_examples(model.spec.bind(model.weights, device), corpus)
     return {
         "metric": recipe.metric,

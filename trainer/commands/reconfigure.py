@@ -10,7 +10,7 @@ from .. import disk, inputs, storage, vault
 from ..config import read_config
 from ..devices.choice import choose_device
 from ..gates import risen_floor
-from ..preparation import prepare, score_weights
+from ..preparation import prepare, try_recipe
 from ..run import Run, operator
 from ..settle import settled_turn
 from ..worker.client import Worker
@@ -48,11 +48,19 @@ def reconfigure(
         if disk.sha256_if_present(kept) != state.installed.sha256:
             vault.keep(run.root, run.model_path(state), state.installed.sha256)
         _check_fits(run, state, proposed, kept.stat().st_size)
-        if (policy.train, pins) != (state.policy.train, state.pins):
-            prepare(run, proposed, worker, hashes, weights=kept)
-        weights = (
-            score_weights(run, proposed, worker, kept) if lowered or pins != state.pins else state.installed
+        weights, recipe = state.installed, None
+        sources = inputs.recipe_sources(run.root, policy, state.recipe.sources, hashes)
+        same_recipe = (policy.recipe, policy.options, sources) == (
+            state.policy.recipe,
+            state.policy.options,
+            state.recipe.sources,
         )
+        if lowered or pins != state.pins or not same_recipe:
+            scored = try_recipe(run, proposed, worker)
+            weights, recipe = scored.weights, None if same_recipe else scored.recipe
+            proposed = proposed.but(recipe=scored.recipe)
+        if (policy.train, policy.data, pins) != (state.policy.train, state.policy.data, state.pins):
+            prepare(run, proposed.but(data=state.data.but(export=None)), worker, hashes, weights=kept)
         if run.model_path(proposed) != run.model_path(state) and not run.model_path(proposed).exists():
             vault.place(kept, run.model_path(proposed), weights.sha256)
         after = run.append(
@@ -66,6 +74,7 @@ def reconfigure(
                     state, policy, weights.scores[0], keep_risen=_same_first_dev(state, pins) and not lowered
                 ),
                 user=operator(),
+                recipe=recipe,
             )
         )
         run.write_identity(after)

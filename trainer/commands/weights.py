@@ -7,12 +7,12 @@ from pathlib import Path
 
 from ...ledger import events as ev
 from ...ledger.errors import Refusal
-from ...projections.retention import attempt_folder, weights_file
+from ...projections.retention import attempt_folder, round_folder, weights_file
 from ...projections.state import State
 from .. import disk, inputs, locks, vault
 from ..folders import CANDIDATE_FILE
 from ..install import ParentChanged, ending_fields, install
-from ..preparation import UnusableLiveWeights, adopt_live_weights, score_weights
+from ..preparation import UnusableLiveWeights, adopt_live_weights, adopt_recipe, score_weights
 from ..run import Run, operator
 from ..settle import settled_turn
 from ..worker.client import Worker
@@ -35,13 +35,25 @@ class Earlier:
 def earlier_weights(run: Run) -> list[Earlier]:
     found: list[Earlier] = []
     folder = ""
-    kinds = ("run_created", "round_reserved", "fit_reserved", "installed", "weights_adopted")
+    approved: int | None = None
+    kinds = (
+        "run_created",
+        "round_reserved",
+        "fit_reserved",
+        "approval_reserved",
+        "installed",
+        "weights_adopted",
+    )
     for event in run.history.log.events_of(kinds):
         match event:
             case ev.RoundReserved() | ev.FitReserved():
-                folder = attempt_folder(event)
+                folder, approved = attempt_folder(event), None
+            case ev.ApprovalReserved():
+                approved = event.candidate_round
+                folder = folder if approved is None else round_folder(approved)
             case ev.RunCreated() | ev.Installed() | ev.WeightsAdopted():
                 sha256, index = event.weights.sha256, getattr(event, "round", None)
+                index = approved if isinstance(event, ev.Installed) and index is None else index
                 origin = {"run_created": "init", "weights_adopted": "outside"}.get(event.kind, "fit")
                 places = [
                     weights_file(sha256),
@@ -106,6 +118,7 @@ def rollback(run: Run, worker: Worker, name: str | None = None) -> State:
         sha256, path = _find(run, name)
         if sha256 == live:
             raise Refusal(f"the weights {sha256[:12]} are already live")
+        state = adopt_recipe(run, state, worker)
         weights = score_weights(run, state, worker, path)
         restoring = sha256 == state.installed.sha256
         if not restoring and not state.recipe.metric.reaches(state.policy.floor, weights.scores[0]):

@@ -31,6 +31,8 @@ _PROCESS_MRELEASE = 448
 _KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
 # By default OpenMP's threads spin for so long that, beside other work, one step can take half a minute.
 _SPIN_BRIEFLY = {"GOMP_SPINCOUNT": "2000"}
+# A recipe may ask whether there is a GPU, or tokenize, in the server. Neither may spoil its forks.
+_SAFE_TO_FORK = {"PYTORCH_NVML_BASED_CUDA_CHECK": "1", "TOKENIZERS_PARALLELISM": "false"}
 
 Watch = Callable[[], None]
 """Called many times a second while a job runs. It raises `Interrupted` to end the job."""
@@ -57,6 +59,7 @@ class Worker:
     def __init__(self, lock: Path) -> None:
         self._lock = lock
         self._server: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+        self._recipe: msg.RecipeName | None = None
         self._job_process: psutil.Process | None = None
         self.gpu_bytes: int | None = None
         """The most that the current job has reserved on its GPU."""
@@ -72,6 +75,7 @@ class Worker:
     def expect(self, kind: type[Expected], job: msg.Job, watch: Watch) -> Expected:
         result = self.run(job, watch)
         if not isinstance(result, kind):
+            self._recipe = None  # the fault may be in a module that the user is about to mend
             raise Refusal(
                 result.detail if isinstance(result, msg.Failure) else f"the worker answered {result.kind}"
             )
@@ -102,9 +106,10 @@ class Worker:
 
     def _submit(self, job: msg.Job) -> socket.socket:
         self._require_gone()
-        if self._server is None or self._server[0].poll() is not None:
+        if self._server is None or self._server[0].poll() is not None or self._recipe != job.dataset.recipe:
             self._end_server()
-            self._server = spawn(SERVER_MODULE, _KEEP_MEMORY | _SPIN_BRIEFLY)
+            self._server = spawn(SERVER_MODULE, _KEEP_MEMORY | _SPIN_BRIEFLY | _SAFE_TO_FORK)
+            self._recipe = job.dataset.recipe
         lock = locks.acquire(self._lock, EXIT_SECONDS)
         if lock is None:
             raise Refusal(f"another process holds {self._lock}")

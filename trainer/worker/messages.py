@@ -1,16 +1,19 @@
 """What the controller and a worker say to each other."""
 
+import hashlib
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, JsonValue
 
 from ...ledger.events import FailureReason
 from ...ledger.policy import Policy
-from ...ledger.values import Digest, Experiment, Trial, Value, Weights
+from ...ledger.values import Digest, Experiment, Exported, RecipeFacts, Trial, Value, Weights
+from ..data.interface import ExportedFile
 from ..gates import Gates
 
 MAX_MESSAGE_BYTES = 200_000
+MANIFEST_FILE = ".manifest.json"
 
 Stage = Literal["waiting", "loading", "training", "scoring"]
 
@@ -23,14 +26,53 @@ class Source(Value):
     sha256: Digest
 
 
+class Manifest(Value):
+    """What a snapshot of an export holds."""
+
+    files: tuple[ExportedFile, ...]
+    withdrawn: tuple[int, ...]
+    hashes: dict[str, Digest]
+
+
+class RecipeName(Value):
+    reference: str
+    options: dict[str, JsonValue]
+    sources: dict[str, Digest]
+    """As the controller last saw them. A server that has loaded other sources is replaced."""
+
+    @property
+    def sha256(self) -> str:
+        """Of all that decides how the recipe scores."""
+        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()
+
+
 class Dataset(Value):
-    recipe: str
-    train: tuple[Source, ...]
+    recipe: RecipeName
+    root: Path
+    """Where relative paths in the recipe's options start."""
     dev: tuple[Source, ...]
     heldout: Source | None
+    train: tuple[Source, ...] = ()
+    export: Source | None = None
+    """Its manifest."""
+    witnesses: tuple[str, ...] = ()
 
     def __hash__(self) -> int:
         return hash(self.model_dump_json())
+
+    @property
+    def scored(self) -> tuple[Source, ...]:
+        return (*self.dev, *filter(None, [self.heldout]))
+
+    def scored_only(self) -> "Dataset":
+        return self.but(train=(), export=None, witnesses=())
+
+    def with_training(
+        self, store: Path, train: tuple[Source, ...], export: Exported | None, witnesses: list[str]
+    ) -> "Dataset":
+        path = store / export.sha256 / MANIFEST_FILE if export else store
+        manifest = Source(path=path, origin=path, sha256=export.sha256) if export else None
+        return self.but(train=train, export=manifest, witnesses=tuple(witnesses))
 
 
 class Budgets(Value):
@@ -58,6 +100,8 @@ class Prepare(_Job):
     """Read and encode the data, and keep it for later jobs."""
 
     kind: Literal["prepare"] = "prepare"
+    listings: Path
+    """The folder in which to leave the generation's listing."""
 
 
 class Score(_Job):
@@ -107,15 +151,30 @@ class Exited(Value):
 
 class Ready(Value):
     kind: Literal["ready"] = "ready"
+    generation_sha256: Digest
     examples: int
     batches: int
-    left_out: int
-    too_long: int
+    left_out: int = 0
+    too_long: int = 0
+    silver_refused: int = 0
+    silver_words_corrected: int = 0
 
 
 class Scored(Value):
     kind: Literal["scored"] = "scored"
     weights: Weights
+    recipe: RecipeFacts
+
+
+class FirstWeights(Value):
+    """What `init` learns. It is no message: `init` does the job in its own process."""
+
+    weights: Weights
+    recipe: RecipeFacts
+    data: Ready
+    listing: bytes
+    load_seconds: float
+    score_seconds: float
 
 
 class Trained(Value):

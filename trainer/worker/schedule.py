@@ -1,15 +1,18 @@
 """Which batches an experiment trains on, at what rate, and when it stops."""
 
 from collections.abc import Callable, Iterator
+from itertools import tee
 from time import monotonic
 
 import numpy as np
 
 from ...ledger.values import Experiment
-from ...recipes.corpus import Corpus, Indices, least_seen
+from ...recipes.corpus import Corpus, Indices
+from ...recipes.recipe import Batch
+from ...recipes.sampling import Position
 from ...recipes.training import Step
 
-WARMUP_STEPS = 30
+WARMUP_STEPS = {"fit": 30, "carry": 5}
 FIT_HOLD_SHARE = 0.3
 REPORT_SECONDS = 0.25
 
@@ -19,24 +22,31 @@ class Schedule:
         self,
         experiment: Experiment,
         corpus: Corpus,
-        visits: Indices,
+        position: Position,
         steps_before: int,
         report: Callable[[float], None],
     ) -> None:
+        """`position` moves on with each step that is taken."""
         self._experiment, self._corpus, self._report = experiment, corpus, report
         self._steps_before = steps_before
-        self.visits = visits.copy()
+        self._position = position
         self.steps = self.examples = self.units = 0
         self.started = self._reported = self._share_done = 0.0
         self.finished = False
-        self._batches = self._planned_batches()
+        self._batches = self._loaded_batches()
+
+    def _loaded_batches(self) -> Iterator[tuple[tuple[Indices, float], Batch]]:
+        planned, ahead = tee(self._planned_batches())
+        yield from zip(planned, self._corpus.load(indices for indices, _ in ahead), strict=True)
 
     def _planned_batches(self) -> Iterator[tuple[Indices, float]]:
         """Each batch, with the share of the plan that lies before it."""
-        experiment = self._experiment
+        # The plan has a position of its own, since a loader reads ahead of the steps.
+        experiment, ahead = self._experiment, self._position.copy()
         random = np.random.default_rng(experiment.seed)
         for epoch in range(experiment.epochs):
-            sample = least_seen(self.visits, experiment.fraction, random)
+            sample = ahead.sample(experiment.fraction, random)
+            ahead.visit(sample)
             batches = self._corpus.shuffled_batches(sample, random, experiment.batch_scale)
             for position, batch in enumerate(batches):
                 yield batch, (epoch + position / len(batches)) / experiment.epochs
@@ -46,13 +56,13 @@ class Schedule:
         pause_at, limit = monotonic() + seconds, self._experiment.seconds or float("inf")
         self.started = self.started or monotonic()
         self._report(self._share_done)
-        for batch, share_done in self._batches:
-            before = monotonic()
-            self.visits[batch] += 1
+        before = monotonic()
+        for (indices, share_done), batch in self._batches:
+            self._position.visit(indices)
             self.steps += 1
-            self.examples += len(batch)
-            self.units += int(self._corpus.units[batch].sum())
-            yield Step(self._corpus.collate(batch), self._rate(share_done))
+            self.examples += len(indices)
+            self.units += int(self._corpus.units[indices].sum())
+            yield Step(batch, self._rate(share_done))
             now = monotonic()
             # Stop before a step that would cross the deadline.
             if now + (now - before) - self.started >= limit:
@@ -62,12 +72,13 @@ class Schedule:
                 self._report(self._share_done)
             if now >= pause_at:
                 return
+            before = now
         self.finished = True
 
     def _rate(self, share_done: float) -> float:
         plan, rate = self._experiment.plan, self._experiment.rate
         if plan == "restart":
             return rate
-        warmup = (self._steps_before + self.steps) / WARMUP_STEPS
+        warmup = (self._steps_before + self.steps) / WARMUP_STEPS[plan]
         decay = (1 - share_done) / (1 - FIT_HOLD_SHARE) if plan == "fit" else 1
         return rate * min(1, warmup, decay)

@@ -8,18 +8,18 @@ from pathlib import Path
 import safetensors.numpy
 
 from ...ledger.values import Weights
-from ...recipes.recipe import Counts
-from ...recipes.scoring import count_examples, score
+from ...recipes.counts import Counts, score
+from ...recipes.scoring import count_examples
 from .. import disk
-from .data import Model, load_model, scored_corpora
+from .data import Model, facts_of, load_model, recipe_of, scored_corpora
 from .messages import Dataset, Progress, Score, Scored, Source
 
 
 class Scorer:
-    """Counts are keyed by weights, data and kind of device (whose arithmetic differs), so none goes stale."""
+    """Counts are keyed by weights, data, recipe and kind of device (whose arithmetic differs)."""
 
     def __init__(self, dataset: Dataset, device: str, cache: Path) -> None:
-        self._dataset, self._device, self._cache = dataset.but(train=()), device, cache
+        self._dataset, self._device, self._cache = dataset.scored_only(), device, cache
         self._used: dict[str, Counts] = {}
         self._stored: dict[str, Counts] = {}
         with suppress(OSError):
@@ -29,7 +29,7 @@ class Scorer:
                 self._stored = safetensors.numpy.load(stored[32:])
 
     def counts(self, model: Model, source: Source) -> Counts:
-        key = f"{model.sha256}/{source.sha256}/{self._device}"
+        key = f"{model.sha256}/{source.sha256}/{self._dataset.recipe.sha256}/{self._device}"
         if key not in self._stored:
             corpus = scored_corpora(self._dataset, model.spec)[source]
             self._stored[key] = count_examples(model.spec.bind(model.weights, self._device), corpus)
@@ -55,9 +55,9 @@ class Scorer:
 
 
 def score_job(job: Score, report: Callable[[Progress], None]) -> Scored:
-    model = load_model(job.weights)
+    model = load_model(job.weights, recipe_of(job.dataset.recipe))
     report(Progress(stage="scoring"))
     scorer = Scorer(job.dataset, "cpu", job.cache)
     weights = scorer.weights(model)
     scorer.remember()
-    return Scored(weights=weights)
+    return Scored(weights=weights, recipe=facts_of(job.dataset.recipe))

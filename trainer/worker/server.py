@@ -8,8 +8,6 @@ import signal
 import socket
 import sys
 import threading
-import traceback
-from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
@@ -17,12 +15,8 @@ import psutil
 import torch
 
 from ...ledger.names import CPU
-from ...recipes.errors import Diverged, RecipeError
-from ..disk import NO_ROOM
+from . import jobs
 from . import messages as msg
-from .data import prepare
-from .scores import score_job
-from .train import JobFailed, train_job
 
 # The controller's own deadline should come first, since it can say more.
 OWN_DEADLINE_GRACE_SECONDS = 5
@@ -49,7 +43,7 @@ def serve() -> None:
 
 def _handle(job: msg.Job, channel: socket.socket, threads: int) -> None:
     if not isinstance(job, msg.Score):
-        ready = _outcome(lambda: prepare(job.dataset, job.weights))
+        ready = jobs.outcome(lambda: jobs.prepare(job))
         if isinstance(job, msg.Prepare):  # earlier data may have been dropped
             gc.unfreeze()
             gc.collect()
@@ -104,31 +98,11 @@ def _work(job: msg.Score | msg.Train, channel: socket.socket, threads: int) -> N
         report(msg.Progress(stage="loading"))
         torch.set_flush_denormal(True)
         torch.set_num_threads(threads)
-        result = _outcome(
-            lambda: score_job(job, report) if isinstance(job, msg.Score) else train_job(job, report)
-        )
+        result = jobs.outcome(lambda: jobs.perform(job, report))
         channel.send(msg.pack(result))
         os._exit(0)
     finally:
         os._exit(1)
-
-
-def _outcome(job: Callable[[], msg.Result]) -> msg.Result:
-    try:
-        return job()
-    except JobFailed as failed:
-        return failed.failure
-    except Diverged as error:
-        return msg.Failure(reason="diverged", detail=str(error))
-    except RecipeError as error:
-        return msg.Failure(reason="bad_input", detail=str(error)[:2000])
-    except (MemoryError, torch.OutOfMemoryError) as error:
-        return msg.Failure(reason="out_of_memory", detail=f"out of memory: {error}"[:2000])
-    except OSError as error:
-        return msg.Failure(reason="disk_full" if error.errno in NO_ROOM else "crashed", detail=str(error))
-    except Exception as error:
-        traceback.print_exc()
-        return msg.Failure(reason="crashed", detail=f"{type(error).__name__}: {error}"[:2000])
 
 
 if __name__ == "__main__":

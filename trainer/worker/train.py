@@ -18,17 +18,18 @@ from ...ledger.events import FailureReason
 from ...ledger.names import CPU
 from ...ledger.values import Effort, Trial
 from ...projections.retention import STATE_FILE
+from ...recipes.counts import paired_noise
 from ...recipes.errors import BadWeights
 from ...recipes.files import pack_weights
-from ...recipes.scoring import paired_noise
-from ...recipes.spec import Table
+from ...recipes.sampling import EXTRA_VISITS_FOR_URGENT
+from ...recipes.spec import Spec, Table
 from ...recipes.training import train
 from .. import disk
 from ..devices.lease import take_lease
 from ..folders import CANDIDATE_FILE
 from ..gates import judge
 from . import messages as msg
-from .data import Model, load_model, training_corpus
+from .data import Model, load_model, recipe_of, training_set
 from .schedule import Schedule
 from .scores import Scorer
 from .working import Working, load_working, save_working
@@ -57,18 +58,21 @@ def train_job(job: msg.Train, report: Report) -> msg.Trained | msg.LeaseTaken:
     if job.gpu_memory_gb and device != CPU:
         total_bytes = torch.cuda.mem_get_info()[1]
         torch.cuda.set_per_process_memory_fraction(min(1.0, job.gpu_memory_gb * 10**9 / total_bytes))
-    parent = load_model(job.weights)
-    corpus, _ = training_corpus(job.dataset, parent.spec)
+    parent = load_model(job.weights, recipe_of(job.dataset.recipe))
+    training = training_set(job.dataset, parent.spec)
+    spec = training.spec
     # Working state descends from the weights that the log knows; other weights start it afresh.
     resume = job.resume if parent.sha256 == job.proposed_parent_sha256 else None
-    resumed = load_working(resume, corpus) if resume else None
-    working = resumed or Working.fresh(parent.weights, corpus)
+    resumed = load_working(resume, parent, training) if resume else None
+    working = resumed or Working.fresh(parent, training)
+    position = working.position.copy()
+    position.owed[training.urgent] = EXTRA_VISITS_FOR_URGENT
 
     def report_share(share: float) -> None:
         report(msg.Progress(stage="training", share_done=share))
 
     carrying = job.experiment.plan == "carry"
-    schedule = Schedule(job.experiment, corpus, working.visits, working.state.steps, report_share)
+    schedule = Schedule(job.experiment, training.corpus, position, working.state.steps, report_share)
     state, total_loss, step_seconds, save_seconds = working.state, 0.0, 0.0, 0.0
     while not schedule.finished:
         began = monotonic()
@@ -77,18 +81,18 @@ def train_job(job: msg.Train, report: Report) -> msg.Trained | msg.LeaseTaken:
         )
         # Mixed down, because torch's CPU generator reads only the low 32 bits of a seed.
         (seed,) = np.random.SeedSequence([job.experiment.seed, schedule.steps]).generate_state(1).tolist()
-        state, loss = train(parent.spec, state, steps, seed, device)
+        state, loss = train(spec, state, steps, seed, device, precondition=carrying)
         trained = monotonic()
         total_loss += loss
         step_seconds += trained - max(began, schedule.started)
         report(msg.Progress(stage="scoring", share_done=schedule.finished))
         if carrying:
-            save_working(job.folder / STATE_FILE, Working(state, schedule.visits), corpus)
+            save_working(job.folder / STATE_FILE, Working(state, position), training)
             save_seconds = monotonic() - trained
 
     scorer = Scorer(job.dataset, device, job.cache)
-    candidate, after = _save_candidate(job, parent, state.average if carrying else state.parameters, scorer)
-    scale = corpus.recipe.scale
+    candidate, after = _save_candidate(job, spec, state.average if carrying else state.parameters, scorer)
+    scale = spec.recipe.scale
     trial = Trial(
         generation_sha256=job.generation_sha256,
         actual_parent_sha256=parent.sha256,
@@ -109,6 +113,7 @@ def train_job(job: msg.Train, report: Report) -> msg.Trained | msg.LeaseTaken:
             step_seconds=step_seconds,
             leased_seconds=0,
         ),
+        extension=training.extension if spec != parent.spec else None,
     )
     # The held-out set is scored only for what will be installed, after the gates have spoken.
     heldout = scorer.heldout_score(candidate) if judge(job.gates, trial) is None else None
@@ -118,15 +123,15 @@ def train_job(job: msg.Train, report: Report) -> msg.Trained | msg.LeaseTaken:
 
 
 def _save_candidate(
-    job: msg.Train, parent: Model, weights: Table, scorer: Scorer
+    job: msg.Train, spec: Spec, weights: Table, scorer: Scorer
 ) -> tuple[Model, tuple[float, ...]]:
     """What is scored is what the file holds, read back."""
     path = job.folder / CANDIDATE_FILE
-    disk.put_unsynced(path, pack_weights(parent.spec, weights))
+    disk.put_unsynced(path, pack_weights(spec, weights))
     try:
-        candidate = load_model(path)
-        if candidate.spec != parent.spec:
-            raise BadWeights("it has another spec than its parent")
+        candidate = load_model(path, spec.recipe)
+        if candidate.spec != spec:
+            raise BadWeights("it has another spec than the one that was trained")
         return candidate, scorer.dev_scores(candidate)
     except BadWeights as error:
         raise JobFailed("bad_candidate", f"the saved candidate is unusable: {error}") from None

@@ -4,38 +4,39 @@ import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import torch
 
-from ...recipes.corpus import Corpus, Indices
+from ...recipes.extension import carried
 from ...recipes.files import pack_tables, unpack_tables
-from ...recipes.spec import Table
+from ...recipes.sampling import Position
 from ...recipes.state import State
 from .. import disk
+from .data import Model, TrainingSet
 from .messages import Source
 
 
 @dataclass(frozen=True)
 class Working:
     state: State
-    visits: Indices
-    """How often each example of the corpus has been trained on."""
+    position: Position
 
     @classmethod
-    def fresh(cls, weights: Table, corpus: Corpus) -> "Working":
-        return cls(State.starting_from(weights), np.zeros(len(corpus), dtype=np.int64))
+    def fresh(cls, parent: Model, training: TrainingSet) -> "Working":
+        state = carried(State.starting_from(parent.weights), parent.spec, training.spec)
+        return cls(state, Position.start(len(training.corpus)))
 
 
-def save_working(path: Path, working: Working, corpus: Corpus) -> None:
+def save_working(path: Path, working: Working, training: TrainingSet) -> None:
     position = {
         "steps": torch.tensor([working.state.steps]),
-        "fingerprints": torch.tensor(corpus.fingerprints),
-        "visits": torch.tensor(working.visits),
+        "fingerprints": torch.tensor(training.fingerprints),
+        "visits": torch.tensor(working.position.visits),
+        "owed": torch.tensor(working.position.owed),
     }
-    disk.put_unsynced(path, pack_tables(working.state.tables() | {"position": position}))
+    disk.put_unsynced(path, pack_tables(training.spec, working.state.tables() | {"position": position}))
 
 
-def load_working(source: Source, corpus: Corpus) -> Working | None:
+def load_working(source: Source, parent: Model, training: TrainingSet) -> Working | None:
     """None if the file is lost or damaged, or has learned from an example that was since retracted."""
     try:
         data = source.path.read_bytes()
@@ -43,16 +44,12 @@ def load_working(source: Source, corpus: Corpus) -> Working | None:
         return None
     if hashlib.sha256(data).hexdigest() != source.sha256:
         return None
-    tables = unpack_tables(data)
-    position = tables.pop("position")
-    state = State(**tables, steps=int(position["steps"]))
-    fingerprints, visits = position["fingerprints"].numpy(), position["visits"].numpy()
-    if np.array_equal(fingerprints, corpus.fingerprints):
-        return Working(state, visits)
-    if not np.isin(fingerprints[visits > 0], corpus.fingerprints).all():
-        return None
-    # New examples join the pass in progress, so that they are mixed with old ones.
-    known, least = dict(zip(fingerprints.tolist(), visits.tolist(), strict=True)), int(visits.min())
-    return Working(
-        state, np.array([known.get(fingerprint, least) for fingerprint in corpus.fingerprints.tolist()])
+    spec, tables = unpack_tables(data, parent.spec)
+    stored = tables.pop("position")
+    owed = stored.get("owed", torch.zeros_like(stored["visits"]))
+    position = Position(stored["visits"].numpy(), owed.numpy()).moved(
+        stored["fingerprints"].numpy(), training.fingerprints
     )
+    if position is None:
+        return None
+    return Working(carried(State.of(tables, int(stored["steps"])), spec, training.spec), position)
