@@ -9,7 +9,7 @@ import typer
 
 from ..ledger.errors import Refusal
 from ..recipes.errors import RecipeError
-from . import operate, read, recover, share, train, use
+from . import data, legacy, operate, read, recover, share, status, train, use
 from .output import complain
 
 app = typer.Typer(
@@ -20,7 +20,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for group in (train, operate, share, read, use, recover):
+for group in (train, operate, data, share, status, read, use, recover, legacy):
     app.add_typer(group.app)
 
 

@@ -1,0 +1,5 @@
+"""The commands that read Mova Eel's files."""
+
+import typer
+
+app = typer.Typer()

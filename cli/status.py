@@ -1,0 +1,5 @@
+"""The commands that show how a run is doing."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,1 @@
+"""Recipes on pretrained Hugging Face encoders. They need the `hf` extra."""

@@ -1,0 +1,1 @@
+"""Rounds as Slurm jobs. It needs the `slurm` extra."""
