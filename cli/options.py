@@ -17,6 +17,9 @@ if TYPE_CHECKING:
 RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="The run folder.", show_default=False)]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Note = Annotated[str, typer.Option(help="A reason, for the log.", show_default=False)]
+RecipeOptions = Annotated[
+    list[str] | None, typer.Option("--option", metavar="KEY=VALUE", help="A setting of the recipe.")
+]
 
 
 def open_run(folder: Path) -> "Run":

@@ -9,7 +9,7 @@ from rich.console import Console
 from ..trainer.worker.messages import Progress
 from .output import aside
 
-_LABELS = {"waiting": "waiting for the device's lease"}
+_LABELS = {"waiting": "waiting for the device"}
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from .options import RunFolder, open_run
+from .options import RecipeOptions, RunFolder, open_run
 from .output import aside, figure, say
 
 if TYPE_CHECKING:
@@ -23,9 +23,9 @@ _FILE_LISTS = ("--train", "--dev")
 
 def spread_file_lists(arguments: list[str]) -> list[str]:
     """Typer takes one value for each option, so `--train a b` becomes `--train a --train b`."""
-    if arguments[:1] != ["init"]:
+    if arguments[:1] not in (["init"], ["check"]):
         return arguments
-    spread, option, has_folder = arguments[:1], "", False
+    spread, option, has_folder = arguments[:1], "", arguments[0] == "check"
     for argument in arguments[1:]:
         is_value = spread[-1].startswith("--") and "=" not in spread[-1]
         if argument.startswith("--"):
@@ -51,9 +51,7 @@ def init(
     recipe: Annotated[
         str, typer.Option(help="parser, encoder-parser, classifier, command, or FILE.py:NAME.")
     ] = "parser",
-    options: Annotated[
-        list[str] | None, typer.Option("--option", metavar="KEY=VALUE", help="A setting of the recipe.")
-    ] = None,
+    options: RecipeOptions = None,
     model: Annotated[
         Path | None,
         typer.Option(help="Where the installed weights live; the run starts from them if they exist."),
@@ -91,20 +89,21 @@ def init(
 
 
 def _describe(folder: Path, created: "Created") -> None:
-    state = created.state
+    state, places = created.state, created.state.recipe.metric.decimals
     too_long = f" and {created.too_long:,} that are too long" if created.too_long else ""
     say(f"Created {folder}, to train on {created.device}.")
     say(
-        f"{created.examples:,} training examples; "
+        f"{created.examples:,} training {created.unit}; "
         f"left out {created.left_out:,} that occur in a scored set{too_long}."
     )
     say(
-        f"The {'given' if created.from_existing_weights else 'untrained'} model "
+        f"The {'given' if created.from_existing_weights else 'starting'} model "
         f"scores dev {state.recipe.metric.name} "
-        f"{figure(state.installed.scores[0])}. The floor is {figure(state.floor)}"
+        f"{figure(state.installed.scores[0], places)}. The floor is {figure(state.floor, places)}"
         f"{', and rises with the score' if state.policy.floor_rises else ''}."
     )
-    say(f"Installs replace {folder / state.policy.model}.")
+    live = folder / state.policy.model
+    say(f"Installs replace {'the whole folder ' if live.is_dir() else ''}{live}.")
 
 
 def _on_stop_signals(action: Callable[[], None]) -> None:
@@ -139,14 +138,19 @@ def fit(
             ending = fit(run, epochs, show, watch)
         except Interrupted as stop:
             raise Refusal(f"{stop.detail}; the weights are unchanged") from None
-        metric = run.state().recipe.metric.name
+        metric = run.state().recipe.metric
+    if isinstance(ending, ev.Held) and ending.reason == "awaiting_approval":
+        say(
+            f"The fit scores dev {metric.name} {figure(ending.trial.after[0], metric.decimals)}: {ending.detail}."
+        )
+        return
     if not isinstance(ending, ev.Installed):
         raise Refusal(f"fit {ending.kind}: {getattr(ending, 'detail', '')}; the weights are unchanged")
     trial, heldout = ending.trial, ending.weights.heldout
     say(
-        f"Installed {ending.weights.sha256[:12]}: dev {metric} "
-        f"{figure(trial.before[0])} -> {figure(trial.after[0])}"
-        + ("" if heldout is None else f", held-out {figure(heldout)}")
+        f"Installed {ending.weights.sha256[:12]}: dev {metric.name} "
+        f"{figure(trial.before[0], metric.decimals)} -> {figure(trial.after[0], metric.decimals)}"
+        + ("" if heldout is None else f", held-out {figure(heldout, metric.decimals)}")
         + f", after {trial.effort.steps:,} steps in {ending.wall_seconds:.0f} s."
     )
 
@@ -176,8 +180,10 @@ def _serve(run: "Run", once: bool, rounds: int | None) -> None:
         with suppress(OSError):
             say(f"{clock_time(run.clock.now())}  {line}")
 
-    metric = run.state().recipe.metric.name
-    with controller_for(run, lambda summary: log(round_line(summary, metric)), log) as controller:
+    metric = run.state().recipe.metric
+    with controller_for(
+        run, lambda summary: log(round_line(summary, metric.name, metric.decimals)), log
+    ) as controller:
         _on_stop_signals(controller.request_stop)
         serve(controller, once=once, rounds=rounds)
 
@@ -190,7 +196,8 @@ def demo(
 ) -> None:
     """Run real rounds on a generated treebank, in about a minute. Needs no GPU and no data."""
     from ..trainer.commands.demo import ROUNDS, init_demo
-    from .views import print_rounds, print_status
+    from .status_view import print_status
+    from .views import print_rounds
 
     folder = folder or Path(tempfile.mkdtemp(prefix="elver-demo-"))
     aside("Generating a small treebank of an invented language.")

@@ -23,8 +23,8 @@ class Corpus:
     @classmethod
     def encode(cls, spec: Spec, examples: Sequence[Any]) -> "Corpus":
         recipe = spec.recipe
-        units = np.array([recipe.units(example) for example in examples], dtype=np.int64)
-        return cls(recipe, list(map(recipe.encoder(spec.blueprint), examples)), units)
+        items = list(map(recipe.encoder(spec.blueprint), examples))
+        return cls(recipe, items, np.array(list(map(recipe.encoded_units, examples, items)), dtype=np.int64))
 
     def __len__(self) -> int:
         return len(self.items)

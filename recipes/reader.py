@@ -47,6 +47,10 @@ class Reader(Generic[Example]):
     def example_id(self, example: Example) -> str | None:
         return None
 
+    def caption(self, example: Example) -> str:
+        """How lists show the example."""
+        return self.input_key(example)
+
     def units(self, example: Example) -> int:
         """The example's size, in whatever makes a batch large."""
         return 1

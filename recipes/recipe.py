@@ -67,6 +67,10 @@ class Recipe(Reader[Example]):
         """Turns an example into an item for `collate`, once for each generation of the data."""
         return lambda example: example
 
+    def encoded_units(self, example: Example, item: Any) -> int:
+        """The size that batches go by, where `encoder` knows it better than `units`."""
+        return self.units(example)
+
     def collate(self, items: Sequence[Any]) -> Batch:
         from torch.utils.data import default_collate
 
@@ -105,6 +109,14 @@ class Recipe(Reader[Example]):
     def row_names(self, blueprint: Blueprint) -> Mapping[str, Sequence[str]]:
         """For tensors whose rows `extend` may move. In any other, values keep their positions."""
         return {}
+
+    def first_rows(self, blueprint: Blueprint, tensor: str, row: str) -> Sequence[str] | None:
+        """The old rows whose mean a new named row starts as; None for all. A mean outscores none of them."""
+        return None
+
+    def predictor(self, module: nn.Module, blueprint: Blueprint) -> Callable[[Sequence[Any]], list[Any]]:
+        """A function from unlabelled inputs to answers, for programs that use the model."""
+        raise self._missing("predictor(module, blueprint)")
 
     def export(self, module: nn.Module, blueprint: Blueprint, folder: Path) -> None:
         """Write the model into `folder`, in a form that needs no Elver."""

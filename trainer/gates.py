@@ -59,12 +59,17 @@ def judge(gates: Gates, trial: Trial) -> Reject | Hold | None:
             return Hold("below_floor", f"improving, but {detail}")
         return Reject("below_floor", detail)
     if gates.carrying and not (gates.priority or trial.extension):
-        # One-sided, with the chance of a false gain shared among the dev sets.
-        z = NormalDist().inv_cdf(1 - FALSE_GAIN_CHANCE / len(gains))
-        if not any(gain > z * noise + ROUNDING for gain, noise in zip(gains, trial.noise, strict=True)):
-            needed = f"{z * trial.noise[0]:+.{places}f}"
-            return Hold("unproven", f"{gains[0]:+.{places}f} is not the {needed} that would beat the noise")
+        needed = gains_needed(trial)
+        if not any(gain > least + ROUNDING for gain, least in zip(gains, needed, strict=True)):
+            detail = f"{gains[0]:+.{places}f} is not the {needed[0]:+.{places}f} that would beat the noise"
+            return Hold("unproven", detail)
     return None
+
+
+def gains_needed(trial: Trial) -> list[float]:
+    """One-sided, with the chance of a false gain shared among the dev sets."""
+    z = NormalDist().inv_cdf(1 - FALSE_GAIN_CHANCE / len(trial.noise))
+    return [z * noise for noise in trial.noise]
 
 
 def made_progress(state: State, trial: Trial) -> bool:

@@ -15,13 +15,18 @@ from ...ledger.policy import DEFAULT_MODEL, Policy
 from ...projections.retention import SNAPSHOTS
 from ...projections.state import State
 from ...recipes import user_code
+from ...recipes.command import CommandOptions
+from ...recipes.finding import COMMAND
 from .. import disk, inputs, snapshots, storage, vault
 from ..config import Settings, check_settings, render
 from ..data import TrainingData
+from ..data.index import index_large_training_files
 from ..data.source import DataSource
 from ..devices.choice import choose_device
 from ..gates import risen_floor
 from ..run import Run
+from ..slurm.settings import device_for_jobs
+from .model_place import require_fit_for, require_fit_place
 
 # The log comes last: it is what makes the folder a run.
 _FIRST_NAMES = (
@@ -47,6 +52,11 @@ class Created:
     too_long: int
     from_existing_weights: bool
 
+    @property
+    def unit(self) -> str:
+        """Elver does not look inside a command's files."""
+        return "files" if self.state.policy.recipe == COMMAND else "examples"
+
 
 def init(
     root: Path,
@@ -69,7 +79,8 @@ def init(
     overrides = dict(overrides or {})
     requested = overrides.pop("device", device)
     names = cast(list[object], requested) if isinstance(requested, list) else str(requested).split(",")
-    chosen = dict(choose_device(str(name).strip()) for name in names)
+    choose = device_for_jobs if overrides.get("placement") == "slurm" else choose_device
+    chosen = dict(choose(str(name).strip()) for name in names)
     settings: Settings = {
         "recipe": recipe,
         "train": [_name(root, path) for path in train],
@@ -86,14 +97,21 @@ def init(
     for key in ("recipe", "data"):
         if isinstance(reference := settings.get(key), str) and (file := user_code.source_file(reference)):
             settings[key] = _name(root, file) + reference.removeprefix(reference.rpartition(":")[0])
+    if settings["recipe"] == COMMAND and isinstance(given := settings.get("options", {}), dict):
+        command = CommandOptions.of(cast(Settings, given))
+        # Commands run where `init` was typed, so relative paths in them go on meaning the same.
+        settings["options"] = cast(Settings, given) | {
+            "directory": _name(root, Path(command.directory).resolve())
+        }
+        if not model and "model" not in overrides:
+            settings["model"] = f"model/{command.checkpoint}"
     policy = check_settings({"floor": 0} | settings).policy
     if not (policy.train or policy.data or data):
         raise Refusal(
             "there is no training data; give --train FILE, or a data source with --set data=FILE.py:NAME"
         )
     live = (root / policy.model).resolve()
-    if live.is_dir() or root.is_relative_to(live):
-        raise Refusal(f"{live} is a folder; --model takes a file, such as {live / 'model.safetensors'}")
+    require_fit_place(root, policy)
     if any(live.is_relative_to(root / name) for name in _OWN_NAMES):
         raise Refusal(f"{live} is among the run's own files; choose another place for --model")
     _nearest_writable(live.parent)
@@ -111,8 +129,10 @@ def init(
             raise Refusal(
                 f"{live} holds plain weights, which an install would overwrite; give it as --start-from"
             )
+        require_fit_for(Path(scratch) / "first", live)
         _move_in(Path(scratch), root, live, created.state)
-    with Run(root) as run:
+    with Run(root, data=data) as run:
+        index_large_training_files(run)
         run.write_status()
     return created
 
@@ -168,7 +188,7 @@ def _build(
         hint_sha256=inputs.hint_of(policy, pins, files, taken.source_generation, None),
     )
     disk.put(store / snapshot.generation_sha256, first.listing)
-    storage.refuse_small_cap(policy.keep_rounds, policy.max_run_gb, (scratch / "first").stat().st_size)
+    storage.refuse_small_cap(policy.keep_rounds, policy.max_run_gb, disk.size(scratch / "first"))
 
     metric, score = first.recipe.metric, first.weights.scores[0]
     measured = {"load_seconds": first.load_seconds, "score_seconds": first.score_seconds}

@@ -1,7 +1,6 @@
 """Pausing, stopping and resuming."""
 
 import os
-import re
 import sqlite3
 from typing import Literal
 
@@ -11,9 +10,7 @@ from ...ledger.policy import YEAR_SECONDS
 from ...projections.status import operator_needed
 from .. import disk
 from ..run import MARKERS, Run, operator
-
-_DURATION_PART = r"([0-9]+(?:\.[0-9]+)?) ?([smhd]) ?"
-_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+from ..times import duration_seconds
 
 
 def set_marker(run: Run, marker: Literal["PAUSE", "STOP"], note: str = "") -> None:
@@ -31,8 +28,7 @@ def set_marker(run: Run, marker: Literal["PAUSE", "STOP"], note: str = "") -> No
 
 def pause_for(run: Run, duration: str, note: str = "") -> float:
     """`duration` is like 90s, 20m, 2h, 1h30m or 3d. Returns when the pause ends."""
-    parts = re.findall(_DURATION_PART, duration) if re.fullmatch(f"(?:{_DURATION_PART})+", duration) else []
-    seconds = sum(float(number) * _UNIT_SECONDS[unit] for number, unit in parts)
+    seconds = duration_seconds(duration) or 0
     if not 0 < seconds <= YEAR_SECONDS:
         raise Refusal(f"{duration!r} is not a time of up to a year; write it like 90s, 20m, 2h, 1h30m or 3d")
     run.require_writable()

@@ -46,8 +46,8 @@ class Schedule:
         random = np.random.default_rng(experiment.seed)
         for epoch in range(experiment.epochs):
             sample = ahead.sample(experiment.fraction, random)
+            batches = ahead.owed_first(self._corpus.shuffled_batches(sample, random, experiment.batch_scale))
             ahead.visit(sample)
-            batches = self._corpus.shuffled_batches(sample, random, experiment.batch_scale)
             for position, batch in enumerate(batches):
                 yield batch, (epoch + position / len(batches)) / experiment.epochs
 
