@@ -53,3 +53,13 @@ class Lexicon:
 
     def _rows_of(self, form: str) -> tuple[int, ...]:
         return tuple(self._rows.get(feature, slot) for slot, feature in enumerate(features_of(form)))
+
+
+def feature_rows(features: Sequence[str]) -> list[str]:
+    """A name for each row of the embedding table."""
+    return [*(f"unknown {slot}" for slot in range(SLOTS)), "root", *features]
+
+
+def unknown_row(feature: str) -> str:
+    """The row that stood for `feature` before it had its own."""
+    return f"unknown {feature[0]}"
