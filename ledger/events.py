@@ -17,6 +17,7 @@ from .values import (
     Reading,
     Receipt,
     RecipeFacts,
+    Seed,
     Trial,
     Value,
     Weights,
@@ -26,6 +27,7 @@ from .values import (
 Choice = Literal["abandon", "finish", "installed"]
 Condition = Literal["idle", "busy", "unknown", "storage", "blocked", "clear", "marker", "hours"]
 Hook = Literal["on_install", "on_pause"]
+OldOutcome = Literal["installed", "rejected", "deferred", "below_threshold", "failed", "uncertain"]
 StopReason = Literal["done", "error", "marker", "signal"]
 PreemptionReason = Literal["busy", "hours", "pause", "scheduler", "signal", "stop", "unknown", "wanted"]
 FailureReason = Literal[
@@ -419,7 +421,56 @@ class Resumed(Value):
     user: str | None
 
 
-Reservation = RoundReserved | FitReserved | RollbackReserved | ApprovalReserved
+class OldRound(Value):
+    """What Mova Eel's files say of a round. Whatever they do not say is null."""
+
+    round: int = Field(ge=0)
+    detail: str = ""
+    reason: str | None = None
+    seed: Seed | None = None
+    fraction: float | None = None
+    epochs: int | None = None
+    rate: float | None = None
+    reserved_unix: float | None = None
+    wall_seconds: float | None = None
+    reject_streak: int | None = None
+    floor: float | None = None
+    priority_case: str | None = None
+    config_sha256: Digest | None = None
+    generation_sha256: Digest | None = None
+    proposed_parent_sha256: Digest | None = None
+    actual_parent_sha256: Digest | None = None
+    candidate_sha256: Digest | None = None
+    installed_sha256: Digest | None = None
+
+
+class RoundImported(OldRound):
+    """A round of Mova Eel's, with whatever evidence its files hold."""
+
+    kind: Literal["round_imported"] = "round_imported"
+    outcome: OldOutcome
+
+
+class OpenRoundImported(OldRound):
+    """Mova Eel's last round has no recorded ending. The run pauses until an operator resolves it."""
+
+    kind: Literal["open_round_imported"] = "open_round_imported"
+
+
+class RunImported(Value):
+    """Where the imported rounds came from. The counter, seeds and streak go on from there."""
+
+    kind: Literal["run_imported"] = "run_imported"
+    source: str
+    config_sha256: Digest | None
+    next_round: int = Field(ge=0)
+    last_seed: int
+    reject_streak: int = Field(ge=0)
+    cooldown_until: float
+    user: str
+
+
+Reservation = RoundReserved | FitReserved | RollbackReserved | ApprovalReserved | OpenRoundImported
 Terminal = (
     Installed | RolledBack | Rejected | Held | Deferred | BelowThreshold | Failed | Preempted | Abandoned
 )
@@ -454,6 +505,8 @@ Event = Annotated[
     | Pruned
     | MarkerSet
     | PausedUntil
-    | Resumed,
+    | Resumed
+    | RoundImported
+    | RunImported,
     Field(discriminator="kind"),
 ]

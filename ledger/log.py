@@ -1,22 +1,34 @@
-"""The append-only, hash-chained event log in SQLite."""
+"""The append-only, hash-chained event log in SQLite.
 
+The event types are imported only where events are read or written: `status` needs neither, and has no
+time to load pydantic.
+"""
+
+import fcntl
 import os
 import sqlite3
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing, contextmanager
-from functools import partial
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from filelock import lock_descriptor
-
+from .chain import GENESIS, Head
 from .errors import CorruptLog, Refusal
-from .events import Event
-from .records import GENESIS, Head, Record, decode, encode
+
+if TYPE_CHECKING:
+    from .events import Event
+    from .records import Record
 
 FORMAT = 1
+# Twice the size at which SQLite empties the write-ahead log by itself, unless readers are in the way.
+WAL_BYTES = 8 * 2**20
 
 # Such a connection takes no locks, cannot write, and does not see what is written later.
 _AT_REST = "immutable=1"
+# As bytes, because damaged text must reach the check that can name the event.
+_HEADS = "SELECT seq, CAST(hash AS BLOB) FROM events"
+
+Revision = tuple[object, ...]
 
 
 class Log:
@@ -36,10 +48,7 @@ class Log:
             self._connect(_open_mode(self.path, create), create)
         except sqlite3.OperationalError as error:
             # A full disk has no room for the WAL's index, but a database at rest can be read without one.
-            wal = Path(f"{self.path}-wal")
-            if create or error.sqlite_errorname != "SQLITE_IOERR_SHMSIZE":
-                raise
-            if wal.exists() and wal.stat().st_size:
+            if create or error.sqlite_errorname != "SQLITE_IOERR_SHMSIZE" or self.wal_bytes():
                 raise
             self._connect(_AT_REST, create)
 
@@ -51,8 +60,6 @@ class Log:
         self.connection = sqlite3.connect(
             f"{self.path.absolute().as_uri()}?{mode}", uri=True, isolation_level=None, timeout=30
         )
-        # Damaged text must reach the hash check, which can name the event.
-        self.connection.text_factory = partial(bytes.decode, errors="replace")
         try:
             self._prepare(create)
         except BaseException:
@@ -71,6 +78,7 @@ class Log:
             raise CorruptLog(1, f"{self.path} holds no event log")
         # In WAL mode only FULL syncs each commit.
         self.connection.execute("PRAGMA synchronous = FULL")
+        self.connection.execute(f"PRAGMA journal_size_limit = {WAL_BYTES}")
         if stored_format < FORMAT:
             self._migrate()
 
@@ -91,16 +99,10 @@ class Log:
     def _writer_lock(self) -> Generator[int]:
         descriptor = os.open(self._head_path, os.O_RDWR | os.O_CREAT, 0o666)
         try:
-            lock_descriptor(descriptor, poll_interval=0.002)
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
             yield descriptor
         finally:
             os.close(descriptor)
-
-    @contextmanager
-    def _transaction(self, begin: str) -> Generator[None]:
-        self.connection.execute(begin)
-        with self.connection:
-            yield
 
     @contextmanager
     def reading(self) -> Generator[None]:
@@ -109,10 +111,14 @@ class Log:
             yield
             return
         # Read first: a head recorded after the view began would look like a log cut short.
-        recorded = self._recorded_head()
+        try:
+            recorded = _parse_head(self._head_path.read_bytes())
+        except FileNotFoundError:
+            recorded = GENESIS
         if self._at_rest and recorded.seq > self.head().seq:
             self._reopen()
-        with self._transaction("BEGIN"):
+        self.connection.execute("BEGIN")
+        with self.connection:
             self._check_reaches(recorded)
             yield
 
@@ -124,65 +130,84 @@ class Log:
         if self._at_rest:
             raise Refusal(f"{self.path} cannot be written: the disk is full, or the run is read-only")
         with self._writer_lock() as descriptor:
-            with self._transaction("BEGIN IMMEDIATE"):
-                self._check_reaches(self._recorded_head())
+            self.connection.execute("BEGIN IMMEDIATE")
+            with self.connection:
+                self._check_reaches(_parse_head(os.pread(descriptor, 4096, 0)))
                 yield
                 head = self.head()
             # Written after the commit and not synced, so it can lag behind the log but never lead it.
             os.pwrite(descriptor, _head_line(head), 0)
 
-    def _recorded_head(self) -> Head:
-        try:
-            seq, digest, repeated = self._head_path.read_text().split()
-        except (FileNotFoundError, ValueError):
-            return GENESIS
-        return Head(int(seq), digest) if seq == repeated and seq.isdecimal() else GENESIS
+    def revision(self) -> Revision | None:
+        """Differs after any change to the database, by anyone. None where changes cannot be seen."""
+        if self._at_rest:
+            return None
+        execute = self.connection.execute
+        others, tables = (
+            execute("PRAGMA data_version").fetchone(),
+            execute("PRAGMA schema_version").fetchone(),
+        )
+        return others, tables, self.connection.total_changes
+
+    def wal_bytes(self) -> int:
+        with suppress(FileNotFoundError):
+            return os.stat(f"{self.path}-wal").st_size
+        return 0
+
+    def checkpoint(self) -> None:
+        """Let the next append start an overgrown write-ahead log afresh. It never waits for a reader.
+
+        SQLite tries this only just after a commit, when a busy reader is always one commit behind. Between
+        appends the readers have caught up, so a writer should call this while it has nothing to write.
+        """
+        if not self._at_rest and self.wal_bytes() > WAL_BYTES:
+            with self._writer_lock():
+                self.connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
 
     def _check_reaches(self, recorded: Head) -> None:
-        head = self.head()
-        if head.seq < recorded.seq:
+        found = self.head_at(recorded.seq)
+        if found == recorded:
+            return
+        if (head := self.head()).seq < recorded.seq:
             raise CorruptLog(
                 head.seq + 1, f"it was cut short; {self._head_path.name} shows {recorded.seq} events"
             )
-        if self.head_at(recorded.seq) != recorded:
-            raise CorruptLog(recorded.seq, f"the event is not the one that {self._head_path.name} records")
+        raise CorruptLog(recorded.seq, f"the event is not the one that {self._head_path.name} records")
 
     def head(self) -> Head:
-        row = self.connection.execute("SELECT seq, hash FROM events ORDER BY seq DESC LIMIT 1").fetchone()
-        return Head(*row) if row else GENESIS
+        return _head(self.connection.execute(f"{_HEADS} ORDER BY seq DESC LIMIT 1"))
 
     def head_at(self, seq: int) -> Head:
-        row = self.connection.execute(
-            "SELECT seq, hash FROM events WHERE seq <= ? ORDER BY seq DESC LIMIT 1", (seq,)
-        ).fetchone()
-        return Head(*row) if row else GENESIS
+        return _head(self.connection.execute(f"{_HEADS} WHERE seq <= ? ORDER BY seq DESC LIMIT 1", (seq,)))
 
-    def append(self, previous: Head, at: float, event: Event) -> Record:
+    def append(self, previous: Head, at: float, event: "Event") -> "Record":
         """Add one event inside `writing()`."""
-        row = encode(previous, at, event)
+        from . import records
+
+        row = records.encode(previous, at, event)
         self.connection.execute("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?)", row)
         # Decoding proves that what was stored can be read back.
-        return decode(previous, row)
+        return records.decode(previous, row)
 
-    def records(self, after: Head = GENESIS) -> Iterator[Record]:
+    def records(self, after: Head = GENESIS) -> Iterator["Record"]:
         """The events after `after`, each checked against the chain."""
-        try:
-            for row in self.connection.execute(
-                "SELECT * FROM events WHERE seq > ? ORDER BY seq", (after.seq,)
-            ):
-                record = decode(after, row)
-                after = Head(record.seq, record.hash)
-                yield record
-        except sqlite3.DatabaseError as error:
-            raise CorruptLog(after.seq + 1, f"SQLite cannot read it ({error})") from None
+        from .records import decode_all
 
-    def events_of(self, kinds: Sequence[str]) -> Iterator[Event]:
+        last: Head | Record = after
+        try:
+            rows = self.connection.execute("SELECT * FROM events WHERE seq > ? ORDER BY seq", (after.seq,))
+            for last in decode_all(after, rows):
+                yield last
+        except sqlite3.DatabaseError as error:
+            # The rest of SQLite's message about damaged text is that text.
+            reason = str(error).partition(" with text ")[0]
+            raise CorruptLog(last.seq + 1, f"SQLite cannot read it ({reason})") from None
+
+    def events_of(self, kinds: Sequence[str]) -> Iterator["Event"]:
         """The events of these kinds, oldest first, each checked against the stored hash before it."""
-        query = f"""SELECT coalesce(previous.hash, ?), events.* FROM events
-                    LEFT JOIN events AS previous ON previous.seq = events.seq - 1
-                    WHERE events.kind IN ({", ".join("?" * len(kinds))}) ORDER BY events.seq"""
-        for row in self.connection.execute(query, (GENESIS.hash, *kinds)):
-            yield decode(Head(row[1] - 1, row[0]), row[1:]).event
+        query = f"SELECT seq FROM events WHERE kind IN ({', '.join('?' * len(kinds))}) ORDER BY seq"
+        for (seq,) in self.connection.execute(query, kinds):
+            yield next(self.records(self.head_at(seq - 1))).event
 
     def copy_to(self, path: Path) -> None:
         """Write a consistent copy of the log, with its own head."""
@@ -192,9 +217,22 @@ class Log:
             pass
 
 
+def _head(found: sqlite3.Cursor) -> Head:
+    row = found.fetchone()
+    return Head(row[0], row[1].decode(errors="replace")) if row else GENESIS
+
+
 def _head_line(head: Head) -> bytes:
     # The number stands at both ends, so that a reader can tell a line that is half written.
     return f"{head.seq:020} {head.hash} {head.seq:020}\n".encode()
+
+
+def _parse_head(line: bytes) -> Head:
+    try:
+        seq, digest, repeated = line.decode().split()
+    except ValueError:
+        return GENESIS
+    return Head(int(seq), digest) if seq == repeated and seq.isdecimal() and int(seq) < 2**63 else GENESIS
 
 
 def _open_mode(path: Path, create: bool) -> str:

@@ -2,34 +2,41 @@
 
 from ..ledger import events as ev
 from ..ledger.values import Receipt
-from .state import Data, State
+from .state import State
 
 
-def evolve_data(state: State, event: ev.Event) -> Data:
+def _take_snapshot(state: State, event: ev.WorkerStarted | ev.DataChanged, at: float) -> None:
     data = state.data
-    match event:
-        case ev.WorkerStarted() | ev.DataChanged():
-            return data.but(
-                generation_sha256=event.generation_sha256, hint_sha256=event.hint_sha256, export=event.export
-            )
-        case ev.Reconfigured() if event.policy.data != state.policy.data:
-            return data.but(export=None)
-        case ev.PriorityChanged():
-            return data.but(case=event.case)
-        case ev.Acknowledged():
-            return data.but(case=None, unacknowledged=None)
-        case ev.Installed() | ev.Held() | ev.Rejected():
-            if isinstance(event, ev.Installed):
-                data = data.but(trained_generation_sha256=event.trial.generation_sha256)
-            reservation = state.open_attempt.reservation
-            if not (isinstance(reservation, ev.RoundReserved) and reservation.case):
-                return data
-            receipt = Receipt(
-                case=reservation.case.id,
-                round=reservation.round,
-                outcome=event.kind,
-                candidate_sha256=event.trial.candidate_sha256,
-            )
-            return data.but(unacknowledged=receipt)
-        case _:
-            return data
+    data.generation_sha256 = event.generation_sha256
+    data.hint_sha256, data.export = event.hint_sha256, event.export
+
+
+def _change_source(state: State, event: ev.Reconfigured, at: float) -> None:
+    if event.policy.data != state.policy.data:
+        state.data.export = None
+
+
+def _install(state: State, event: ev.Installed, at: float) -> None:
+    state.data.trained_generation_sha256 = event.trial.generation_sha256
+
+
+def _change_case(state: State, event: ev.PriorityChanged, at: float) -> None:
+    state.data.case = event.case
+
+
+def _owe_receipt(state: State, event: ev.Installed | ev.Held | ev.Rejected, at: float) -> None:
+    reservation = state.open_attempt.reservation
+    if reservation.kind == "round_reserved" and reservation.case:
+        state.data.unacknowledged = Receipt(
+            case=reservation.case.id,
+            round=reservation.round,
+            outcome=event.kind,
+            candidate_sha256=event.trial.candidate_sha256,
+        )
+
+
+def _acknowledge(state: State, event: ev.Acknowledged, at: float) -> None:
+    state.data.case = state.data.unacknowledged = None
+
+
+STEPS = (_take_snapshot, _change_source, _install, _change_case, _owe_receipt, _acknowledge)

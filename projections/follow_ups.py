@@ -4,37 +4,41 @@ from ..ledger import events as ev
 from .retention import attempt_folder
 from .state import Candidate, State
 
-
-def evolve_approval(state: State, event: ev.Event) -> Candidate | None:
-    waiting = state.awaiting_approval
-    match event:
-        # The first stays, so that what an operator has examined is what gets approved.
-        case ev.Held(reason="awaiting_approval") if waiting is None:
-            reservation = state.open_attempt.reservation
-            assert isinstance(reservation, ev.RoundReserved | ev.FitReserved)
-            folder = attempt_folder(reservation)
-            return Candidate(round=event.round, folder=folder, trial=event.trial, heldout=event.heldout)
-        # Its trial no longer compares it with what is live, on the sets and by the score in force.
-        case ev.Installed() | ev.RolledBack() | ev.WeightsAdopted() | ev.RecipeChanged():
-            return None
-        case ev.Reconfigured() if event.recipe or event.pins != state.pins:
-            return None
-        case ev.ApprovalDeclined():
-            return None
-        case _:
-            return waiting
+# After these a candidate's trial no longer compares it with what is live, by the score in force.
+_Superseding = ev.Installed | ev.RolledBack | ev.WeightsAdopted | ev.RecipeChanged
 
 
-def hooks_due(before: State, event: ev.Event, after: State) -> tuple[ev.Hook, ...]:
-    due = before.hooks_due
-    if isinstance(event, ev.HookRan):
-        return tuple(hook for hook in due if hook != event.hook)
-    if (
-        after.policy.on_install
-        and isinstance(event, ev.Installed | ev.RolledBack)
-        and "on_install" not in due
-    ):
-        due = (*due, "on_install")
-    if after.policy.on_pause and after.paused and not before.paused and "on_pause" not in due:
-        due = (*due, "on_pause")
-    return due
+def _await_approval(state: State, event: ev.Held, at: float) -> None:
+    # The first stays, so that what an operator has examined is what gets approved.
+    if event.reason == "awaiting_approval" and state.awaiting_approval is None:
+        reservation = state.open_attempt.reservation
+        assert isinstance(reservation, ev.RoundReserved | ev.FitReserved)
+        state.awaiting_approval = Candidate(
+            round=event.round, folder=attempt_folder(reservation), trial=event.trial, heldout=event.heldout
+        )
+
+
+def _drop_candidate(state: State, event: _Superseding | ev.ApprovalDeclined, at: float) -> None:
+    state.awaiting_approval = None
+
+
+def _reconfigure(state: State, event: ev.Reconfigured, at: float) -> None:
+    if event.recipe or event.pins != state.pins:
+        state.awaiting_approval = None
+
+
+def owe(state: State, hook: ev.Hook) -> None:
+    if hook not in state.hooks_due:
+        state.hooks_due += (hook,)
+
+
+def _announce_install(state: State, event: ev.Installed | ev.RolledBack, at: float) -> None:
+    if state.policy.on_install:
+        owe(state, "on_install")
+
+
+def _run_hook(state: State, event: ev.HookRan, at: float) -> None:
+    state.hooks_due = tuple(hook for hook in state.hooks_due if hook != event.hook)
+
+
+STEPS = (_await_approval, _drop_candidate, _reconfigure, _announce_install, _run_hook)

@@ -6,12 +6,13 @@ from itertools import islice
 
 from ..ledger.errors import CorruptLog, Refusal
 from ..ledger.events import Event
-from ..ledger.log import Log
+from ..ledger.log import Log, Revision
 from ..ledger.records import GENESIS, Head, Record
-from . import tables
-from .fold import evolve, fold
+from . import tables, views
+from .fold import advance, fold
 from .rounds import Summary, summarise
 from .state import State
+from .steps import draft_of, frozen
 
 # A start verifies between one and two strides of the newest events, however long the log is.
 VERIFIED_STRIDE = 1000
@@ -22,21 +23,34 @@ class History:
         self.log = log
         self._now = now
         self._cached: tuple[State, Head] | None = None
+        self._cached_revision: Revision | None = None
 
     def state(self) -> State:
+        if self._cached and self._is_unchanged():
+            return self._cached[0]
         with self.log.reading():
             return self._stored() or fold(self.log.records())
 
+    def is_current(self) -> bool:
+        """Whether the projections are all there and reach the log's last event."""
+        with self.log.reading():
+            return self._stored() is not None
+
+    def _is_unchanged(self) -> bool:
+        return self._cached_revision is not None and self._cached_revision == self.log.revision()
+
     def _stored(self) -> State | None:
-        """The stored state, if the projections are all there and reach the log's last event."""
+        if not (self._cached and self._is_unchanged()):
+            self._cached, self._cached_revision = self._load(), self.log.revision()
+        return self._cached[0] if self._cached else None
+
+    def _load(self) -> tuple[State, Head] | None:
         head = self.log.head()
-        if not (self._cached and self._cached[1] == head):
-            self._cached = self._snapshot("current")
-        if not self._cached or self._cached[1] != head:
-            return None
-        # Checked every time, because someone may drop the tables under a running controller.
-        state = self._cached[0]
-        return state if tables.are_in_place(self.log.connection, _rounds_reserved(state)) else None
+        found = self._cached if self._cached and self._cached[1] == head else self._snapshot("current")
+        # Someone may drop the tables under a running controller.
+        if found and found[1] == head and tables.are_in_place(self.log.connection, found[0].tally):
+            return found
+        return None
 
     def _snapshot(self, name: tables.StateName) -> tuple[State, Head] | None:
         """A stored state, if the log holds the event that it ends at."""
@@ -48,28 +62,27 @@ class History:
     def append(self, *events: Event) -> State:
         """Append all of `events` durably, or none."""
         with self.log.writing():
-            head = before = self.log.head()
             state = self._stored() or self._rebuild()
+            head = before = self._cached[1] if self._cached else self.log.head()
+            draft = state and draft_of(state)
             for event in events:
                 try:
                     record = self.log.append(head, self._now(), event)
-                    state = self._project(state, record)
+                    draft, summary = _project(draft, record)
                 except CorruptLog as illegal:
                     raise Refusal(f"nothing was recorded, because {illegal.problem}") from None
+                if summary:
+                    tables.save_summary(self.log.connection, summary)
                 head = Head(record.seq, record.hash)
-            assert state
+            assert draft
+            state = frozen(draft)
             tables.save_state(self.log.connection, "current", state, head.hash)
             if (point := _verified_point(head.seq)) > _verified_point(before.seq):
                 verified = self._replay_from_verified(point) or fold(islice(self.log.records(), point))
                 tables.save_state(self.log.connection, "verified", verified, self.log.head_at(point).hash)
-        self._cached = state, head
+            revision = self.log.revision()
+        self._cached, self._cached_revision = (state, head), revision
         return state
-
-    def _project(self, before: State | None, record: Record) -> State:
-        after = evolve(before, record)
-        if summary := summarise(before, record, after):
-            tables.save_summary(self.log.connection, summary)
-        return after
 
     def _replay_from_verified(self, seq: int) -> State | None:
         """The state at `seq`, or None if only a whole replay can tell the log's fault from the snapshot's."""
@@ -86,14 +99,16 @@ class History:
 
     def _rebuild(self) -> State | None:
         self._cached = None
-        tables.recreate(self.log.connection)
-        head, state = self.log.head(), None
-        for record in self.log.records():
-            state = self._project(state, record)
-            if record.seq == _verified_point(head.seq):
-                tables.save_state(self.log.connection, "verified", state, record.hash)
-        if state:
-            tables.save_state(self.log.connection, "current", state, head.hash)
+        connection, head = self.log.connection, self.log.head()
+        tables.recreate(connection)
+        point, draft = _verified_point(head.seq), None
+        for record, draft, summary in self.replayed():
+            if summary:
+                tables.save_summary(connection, summary)
+            if record.seq == point:
+                tables.save_state(connection, "verified", frozen(draft), record.hash)
+        if state := draft and frozen(draft):
+            tables.save_state(connection, "current", state, head.hash)
         return state
 
     def verified_state(self) -> State:
@@ -101,52 +116,65 @@ class History:
         self._cached = None
         with self.log.reading():
             state = self._replay_from_verified(self.log.head().seq)
-            if state and state == self._stored():
-                return state
-        return self.rebuild()
+            is_sound, has_views = state == self._stored(), views.are_in_place(self.log.connection)
+        if not (state and is_sound):
+            return self.rebuild()
+        if not has_views:
+            with self.log.writing():
+                views.create(self.log.connection)
+        return state
 
     def rounds(self, first: int = 0) -> list[Summary]:
+        """The summaries from index `first` on. An imported history may have gaps."""
         with self.log.reading():
             if state := self._stored():
                 stored = list(tables.summaries(self.log.connection, first))
-                if len(stored) == len(range(first, _rounds_reserved(state))):
+                # Counting reads the whole table, and is needed only where there is a gap.
+                unbroken = len(stored) == len(range(first, (state.tally.last or 0) + 1))
+                if unbroken or tables.count_rounds(self.log.connection) == state.tally.count:
                     return stored
-            latest = {summary.index: summary for _, _, summary in self._replayed() if summary}
-            return list(latest.values())[first:]
+            latest = {summary.index: summary for _, _, summary in self.replayed() if summary}
+            return [summary for summary in latest.values() if summary.index >= first]
 
-    def _replayed(self) -> Iterator[tuple[Record, State, Summary | None]]:
-        before = None
+    def replayed(self) -> Iterator[tuple[Record, State, Summary | None]]:
+        """Each event, the state after it, and the summary that it writes, if any.
+
+        The state is a draft that the next event changes; `steps.frozen` makes one to keep.
+        """
+        draft = None
         for record in self.log.records():
-            after = evolve(before, record)
-            yield record, after, summarise(before, record, after)
-            before = after
+            draft, summary = _project(draft, record)
+            yield record, draft, summary
 
     def audit(self) -> tuple[State, list[tuple[int, str]]]:
         """Replay the whole log, and say at which sequence numbers the stored projections differ from it."""
         self._cached = None
         problems: list[tuple[int, str]] = []
         with self.log.reading():
-            stored, state = self._stored(), None
+            stored, draft = self._stored(), None
             snapshots = [kept[0] for kept in map(self._snapshot, ("verified", "current")) if kept]
-            for record, state, summary in self._replayed():
+            points = {kept.seq for kept in snapshots}
+            for record, draft, summary in self.replayed():
                 seq = record.seq
-                if any(kept.seq == seq and kept != state for kept in snapshots):
+                if seq in points and any(kept.seq == seq and kept != frozen(draft) for kept in snapshots):
                     problems.append((seq, f"the state stored at sequence number {seq} differs from a replay"))
-                ended = summary if stored and not state.attempt else None
-                if ended and ended != self._stored_summary(ended.index):
-                    problem = f"the summary of round {ended.index} differs from sequence number {seq}"
+                if summary and summary.last_seq and stored and not tables.holds(self.log.connection, summary):
+                    problem = f"the summary of round {summary.index} differs from sequence number {seq}"
                     problems.append((seq, problem))
-        state = fold((), state)
-        if not stored:
-            problems.append((state.seq, "the stored projections are missing or out of date"))
+            state = fold((), draft and frozen(draft))
+            if not stored:
+                problems.append((state.seq, "the stored projections are missing or out of date"))
+            elif tables.count_rounds(self.log.connection) > state.tally.count:
+                problems.append(
+                    (state.seq, "the stored summaries include a round that the log does not have")
+                )
         return state, problems
 
-    def _stored_summary(self, index: int) -> Summary | None:
-        return next(tables.summaries(self.log.connection, index), None)
 
-
-def _rounds_reserved(state: State) -> int:
-    return state.pace.next_round + (state.attempt is not None and state.attempt.round is not None)
+def _project(draft: State | None, record: Record) -> tuple[State, Summary | None]:
+    attempt = draft.attempt if draft else None
+    draft = advance(draft, record)
+    return draft, summarise(attempt, record, draft)
 
 
 def _verified_point(seq: int) -> int:

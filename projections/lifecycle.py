@@ -5,15 +5,13 @@
     settled -> pruning -> settled
 
 An attempt can end early from `reserved` or `working`. Once the install is intended it can only be
-completed, or go through `uncertain` and `resolved`, where an operator decides.
+completed, or go through `uncertain` and `resolved`, where an operator decides. A round that an import
+finds open begins in `uncertain`.
 """
 
-from typing import assert_never
-
 from ..ledger import events as ev
-from ..ledger.errors import CorruptLog
-from ..ledger.records import Record
-from .state import Attempt, Phase, State
+from .state import Phase, State
+from .steps import Contradiction
 
 _EARLY_ENDINGS: dict[str, Phase] = dict.fromkeys(("deferred", "failed", "preempted", "abandoned"), "settled")
 _INSTALLS: dict[str, Phase] = {"installed": "settled", "rolled_back": "settled"}
@@ -34,6 +32,9 @@ TRANSITIONS: dict[Phase, dict[str, Phase]] = {
         "weights_adopted": "settled",
         "floor_moved": "settled",
         "data_changed": "settled",
+        "round_imported": "settled",
+        "open_round_imported": "uncertain",
+        "run_imported": "settled",
     },
     "reserved": {
         "worker_started": "working",
@@ -55,7 +56,7 @@ TRANSITIONS: dict[Phase, dict[str, Phase]] = {
         **_EARLY_ENDINGS,
     },
     "installing": {"found_uncertain": "uncertain", **_INSTALLS},
-    "uncertain": {"resolved": "resolved"},
+    "uncertain": {"resolved": "resolved", "round_imported": "settled", "run_imported": "uncertain"},
     "resolved": {"abandoned": "settled", "found_uncertain": "uncertain", **_INSTALLS},
     "pruning": {"pruned": "settled"},
 }
@@ -77,72 +78,110 @@ ANY_TIME = frozenset(
 )
 
 
-def next_phase(state: State, record: Record) -> Phase:
-    kind = record.event.kind
-    phase = state.phase if kind in ANY_TIME else TRANSITIONS[state.phase].get(kind)
-    if phase is None:
-        raise CorruptLog(record.seq, f"{kind} cannot happen while the run is {state.phase}")
-    if problem := _contradiction(state, record.event):
-        raise CorruptLog(record.seq, f"{kind} {problem}")
-    return phase
+def phases_after(kind: str) -> dict[Phase, Phase]:
+    """The phases in which such an event may happen, each with the one that it leads to."""
+    if kind in ANY_TIME:
+        return {phase: phase for phase in TRANSITIONS}
+    return {phase: after[kind] for phase, after in TRANSITIONS.items() if kind in after}
 
 
-def _contradiction(state: State, event: ev.Event) -> str | None:
-    match event:
-        case ev.RoundReserved() if event.round != state.pace.next_round:
-            return f"names round {event.round}, but the next is {state.pace.next_round}"
-        case ev.RoundReserved() if event.experiment.seed <= state.pace.last_seed:
-            return f"does not move past seed {state.pace.last_seed}"
-        case ev.RoundReserved() if state.pace.pause:
-            return "happened while the run was paused"
-        case ev.RoundReserved() if state.data.unacknowledged:
-            return f"happened before case {state.data.unacknowledged.case} was acknowledged"
-        case ev.Acknowledged() | ev.AcknowledgementFailed() if event.receipt != state.data.unacknowledged:
-            return "names a receipt that is not owed"
-        case ev.ApprovalReserved() if not (
-            state.awaiting_approval and state.awaiting_approval.trial.candidate_sha256 == event.target_sha256
-        ):
-            return "names a candidate that is not waiting"
-        case ev.JobSubmitted() if state.open_attempt.job_id:
-            return f"would give {state.open_attempt.name} a second job"
-        case ev.RoundReserved() | ev.FitReserved() if event.config_sha256 != state.config_sha256:
-            return "names another config than the run's"
-        case ev.InstallIntended():
-            return _intent_contradiction(state.open_attempt, event)
-        case ev.Ending():
-            return _ending_contradiction(state.open_attempt, event)
-        case ev.Resumed() if state.phase == "uncertain":
-            return f"would step over {state.open_attempt.name}, which is unresolved"
-        case ev.FolderReleased() if event.round not in state.holdings.failed_rounds:
-            return f"names round {event.round}, which holds no failure's evidence"
-        case _:
-            return None
+def _check_round(state: State, event: ev.RoundReserved, at: float) -> None:
+    pace = state.pace
+    if event.round != pace.next_round:
+        raise Contradiction(f"names round {event.round}, but the next is {pace.next_round}")
+    if event.experiment.seed <= pace.last_seed:
+        raise Contradiction(f"does not move past seed {pace.last_seed}")
+    if pace.pause:
+        raise Contradiction("happened while the run was paused")
+    if owed := state.data.unacknowledged:
+        raise Contradiction(f"happened before case {owed.case} was acknowledged")
 
 
-def _intent_contradiction(attempt: Attempt, intent: ev.InstallIntended) -> str | None:
-    match reservation := attempt.reservation:
-        case ev.RollbackReserved():
-            fits = intent.trial is None and intent.weights.sha256 == reservation.target_sha256
-        case ev.ApprovalReserved():
-            fits = intent.trial is not None and intent.weights.sha256 == reservation.target_sha256
-        case ev.RoundReserved() | ev.FitReserved():
-            trial = intent.trial
-            fits = (
-                attempt.worker is not None
-                and trial is not None
-                and trial.candidate_sha256 == intent.weights.sha256
-                and trial.actual_parent_sha256 == intent.parent_sha256
-            )
-        case _:
-            assert_never(reservation)
-    return None if fits else f"names weights that {attempt.name} did not produce"
+def _check_config(state: State, event: ev.RoundReserved | ev.FitReserved, at: float) -> None:
+    if event.config_sha256 != state.config_sha256:
+        raise Contradiction("names another config than the run's")
 
 
-def _ending_contradiction(attempt: Attempt, ending: ev.Ending) -> str | None:
-    if ending.round != attempt.round:
-        return f"does not belong to {attempt.name}"
-    if isinstance(ending, ev.Installed | ev.RolledBack):
-        trial = ending.trial if isinstance(ending, ev.Installed) else None
-        if not attempt.intent or (attempt.intent.weights, attempt.intent.trial) != (ending.weights, trial):
-            return "differs from the install that was intended"
-    return None
+def _check_receipt(state: State, event: ev.Acknowledged | ev.AcknowledgementFailed, at: float) -> None:
+    if event.receipt != state.data.unacknowledged:
+        raise Contradiction("names a receipt that is not owed")
+
+
+def _check_approval(state: State, event: ev.ApprovalReserved, at: float) -> None:
+    waiting = state.awaiting_approval
+    if not waiting or waiting.trial.candidate_sha256 != event.target_sha256:
+        raise Contradiction("names a candidate that is not waiting")
+
+
+def _check_job(state: State, event: ev.JobSubmitted, at: float) -> None:
+    if state.open_attempt.job_id:
+        raise Contradiction(f"would give {state.open_attempt.name} a second job")
+
+
+def _check_intent(state: State, event: ev.InstallIntended, at: float) -> None:
+    attempt, trial, sha256 = state.open_attempt, event.trial, event.weights.sha256
+    reservation = attempt.reservation
+    if reservation.kind == "rollback_reserved":
+        fits = trial is None and sha256 == reservation.target_sha256
+    elif reservation.kind == "approval_reserved":
+        fits = trial is not None and sha256 == reservation.target_sha256
+    else:
+        fits = (
+            attempt.worker is not None
+            and trial is not None
+            and (trial.candidate_sha256, trial.actual_parent_sha256) == (sha256, event.parent_sha256)
+        )
+    if not fits:
+        raise Contradiction(f"names weights that {attempt.name} did not produce")
+
+
+def _check_ending(state: State, event: ev.Ending, at: float) -> None:
+    if event.round != state.open_attempt.round:
+        raise Contradiction(f"does not belong to {state.open_attempt.name}")
+
+
+def _check_install(state: State, event: ev.Installed | ev.RolledBack, at: float) -> None:
+    intent, trial = state.open_attempt.intent, event.trial if event.kind == "installed" else None
+    if not intent or (intent.weights, intent.trial) != (event.weights, trial):
+        raise Contradiction("differs from the install that was intended")
+
+
+def _check_resumption(state: State, event: ev.Resumed, at: float) -> None:
+    if state.phase == "uncertain":
+        raise Contradiction(f"would step over {state.open_attempt.name}, which is unresolved")
+
+
+def _check_release(state: State, event: ev.FolderReleased, at: float) -> None:
+    if event.round not in state.holdings.failed_rounds:
+        raise Contradiction(f"names round {event.round}, which holds no failure's evidence")
+
+
+def _check_old_round(state: State, event: ev.OldRound, at: float) -> None:
+    if attempt := state.attempt:
+        if not attempt.is_imported or attempt.round != event.round:
+            raise Contradiction(f"would step over {attempt.name}, which is unresolved")
+    elif event.round < state.pace.next_round:
+        raise Contradiction(f"names round {event.round}, but the next is {state.pace.next_round}")
+
+
+def _check_old_counter(state: State, event: ev.RunImported, at: float) -> None:
+    if event.next_round < state.pace.next_round:
+        raise Contradiction(f"would turn the counter back from {state.pace.next_round}")
+    if state.attempt and not state.attempt.is_imported:
+        raise Contradiction(f"would step over {state.attempt.name}, which is unresolved")
+
+
+STEPS = (
+    _check_round,
+    _check_config,
+    _check_receipt,
+    _check_approval,
+    _check_job,
+    _check_intent,
+    _check_ending,
+    _check_install,
+    _check_resumption,
+    _check_release,
+    _check_old_round,
+    _check_old_counter,
+)

@@ -11,7 +11,6 @@ from ..ledger.events import (
     JobStarted,
     Observed,
     Reservation,
-    RoundReserved,
     StopReason,
     WorkerStarted,
 )
@@ -38,6 +37,7 @@ class Attempt(Value):
 
     reservation: Annotated[Reservation, Field(discriminator="kind")]
     at: float
+    seq: int
     worker: WorkerStarted | None = None
     job_id: str | None = None
     job_started: JobStarted | None = None
@@ -47,7 +47,14 @@ class Attempt(Value):
 
     @property
     def round(self) -> int | None:
-        return self.reservation.round if isinstance(self.reservation, RoundReserved) else None
+        reservation = self.reservation
+        if reservation.kind == "round_reserved" or reservation.kind == "open_round_imported":
+            return reservation.round
+        return None
+
+    @property
+    def is_imported(self) -> bool:
+        return self.reservation.kind == "open_round_imported"
 
     @property
     def name(self) -> str:
@@ -124,6 +131,21 @@ class Candidate(Value):
     heldout: float | None
 
 
+class Tally(Value):
+    """The rounds that have a summary. An imported history may have gaps."""
+
+    count: int = 0
+    first: int | None = None
+    last: int | None = None
+
+
+class Imported(Value):
+    """The run of Mova Eel's whose history this one continues."""
+
+    source: str
+    config_sha256: str | None
+
+
 class State(Value):
     seq: int
     at: float
@@ -146,6 +168,8 @@ class State(Value):
     pace: Pace = Field(default_factory=Pace)
     learning: Learning = Field(default_factory=Learning)
     holdings: Holdings = Field(default_factory=Holdings)
+    tally: Tally = Field(default_factory=Tally)
+    imported: Imported | None = None
     observation: Observed | None = None
     controller: Literal["never", "started"] | StopReason = "never"
 

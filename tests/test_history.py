@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from elver.ledger import events as ev
-from elver.ledger import log as log_module
+from elver.ledger import records
 from elver.ledger.errors import CorruptLog, Refusal
 from elver.projections.fold import fold
 from elver.projections.history import VERIFIED_STRIDE
@@ -20,9 +20,11 @@ LOSSES = [
     "DROP TABLE state; DROP TABLE rounds",
     "DROP TABLE state",
     "DROP TABLE rounds",
-    "ALTER TABLE rounds DROP COLUMN seed",
+    "DROP VIEW summaries; ALTER TABLE rounds DROP COLUMN seed",
     "ALTER TABLE state DROP COLUMN hash",
     "UPDATE state SET state = '{}'",
+    "UPDATE state SET standing = '{}'",
+    "UPDATE state SET state = CAST(x'ff' AS TEXT), hash = NULL",
 ]
 
 
@@ -89,13 +91,13 @@ def test_events_and_projections_change_together_or_not_at_all(world):
 @pytest.fixture
 def replayed(monkeypatch):
     """The sequence numbers that are read from the log."""
-    numbers, decode = [], log_module.decode
+    numbers, row_hash = [], records.row_hash
 
-    def counting(previous, row):
-        numbers.append(row[0])
-        return decode(previous, row)
+    def counting(previous, seq, *fields):
+        numbers.append(seq)
+        return row_hash(previous, seq, *fields)
 
-    monkeypatch.setattr(log_module, "decode", counting)
+    monkeypatch.setattr(records, "row_hash", counting)
     return numbers
 
 
