@@ -18,7 +18,7 @@ COMMAND = "command"
 _BUILT_IN = {
     "parser": ("parser.recipe:ParserRecipe", "parser.reader:TreeReader"),
     "encoder-parser": ("hf.parser:EncoderParser", "parser.reader:TreeReader"),
-    "classifier": ("hf.classifier:Classifier", "hf.texts:text_reader"),
+    "classifier": ("hf.classifier:Classifier", "hf.texts:TextReader"),
     COMMAND: ("command:CommandRecipe", "command:CommandRecipe"),
 }
 
@@ -40,6 +40,8 @@ def find_reader(reference: str, options: Options | None = None) -> Reader[Any]:
 
 @cache
 def _find_recipe(reference: str, options: str) -> Recipe[Any]:
+    if reference == COMMAND:
+        raise RecipeError("this run trains with a command, and only that program can open its model")
     if reference not in _BUILT_IN and ":" not in reference:
         known = ", ".join(_BUILT_IN)
         raise RecipeError(f"there is no recipe named {reference!r}; give {known}, or FILE.py:NAME")

@@ -22,7 +22,7 @@ class Mutant(NamedTuple):
 
 
 MUTANTS = (
-    Mutant("the staged file's fsync", "trainer/install.py", {"disk.sync(staged)": "pass"}),
+    Mutant("the staged file's fsync", "trainer/install.py", {"disk.sync_tree(staged)": "pass"}),
     Mutant(
         "the model folder's fsync after the rename",
         "trainer/install.py",

@@ -39,13 +39,13 @@ def is_owned(state: State, folder: Path) -> bool:
 
 
 def saved_working_state(run: Run, state: State) -> WorkingState | None:
-    """What the open round's worker saved before it ended, made durable. The file is whole, or absent."""
+    """What the open round's worker saved before it ended, made durable. It is whole, or absent."""
     index = state.open_attempt.round
     if index is None or not is_owned(state, (path := run.root / state_file(index)).parent):
         return None
     sha256 = disk.sha256_if_present(path)
     if sha256 is None:
         return None
-    disk.sync(path)
+    disk.sync_tree(path)
     disk.sync(path.parent)
     return WorkingState(round=index, sha256=sha256)

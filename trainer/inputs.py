@@ -6,13 +6,18 @@ import os
 import stat
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from ..ledger.errors import Refusal
 from ..ledger.policy import Policy
 from ..ledger.values import Pins
+from ..recipes.command import CommandOptions
+from ..recipes.errors import RecipeError
+from ..recipes.finding import COMMAND
 from ..recipes.user_code import located, source_file
 from . import disk
+from .members import members
 from .worker.messages import Dataset, RecipeName, Source
 
 # A file written this recently can change again without its timestamps changing.
@@ -23,17 +28,26 @@ class Hashes:
     """Hashes a file again only when it looks different, so that polling costs a stat."""
 
     def __init__(self) -> None:
-        self._known: dict[Path, tuple[tuple[int, ...], str]] = {}
+        self._known: dict[Path, tuple[object, str]] = {}
 
     def of(self, path: Path) -> str:
+        return self._of(path, may_be_folder=False)
+
+    def of_weights(self, path: Path) -> str:
+        """For a folder, polling costs a stat of each thing in it."""
+        return self._of(path, may_be_folder=True)
+
+    def _of(self, path: Path, *, may_be_folder: bool) -> str:
         try:
-            info = os.stat(path)
-            if not stat.S_ISREG(info.st_mode):
+            infos = [os.stat(path)]
+            if may_be_folder and stat.S_ISDIR(infos[0].st_mode):
+                infos += [member.info for member in members(path)]
+            elif not stat.S_ISREG(infos[0].st_mode):
                 raise Refusal(f"{path}: not a regular file")
-            signature = (info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns)
+            signature = [(info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns) for info in infos]
             if path in self._known and self._known[path][0] == signature:
                 return self._known[path][1]
-            settled = abs(time.time() - info.st_ctime) > _RACY_SECONDS
+            settled = all(abs(time.time() - info.st_ctime) > _RACY_SECONDS for info in infos)
             digest = disk.sha256(path)
         except OSError as error:
             raise Refusal(f"{path}: cannot be read: {error.strerror}") from None
@@ -73,8 +87,24 @@ def train_hashes(root: Path, policy: Policy, hashes: Hashes) -> list[str]:
 def recipe_sources(root: Path, policy: Policy, names: Iterable[str], hashes: Hashes) -> dict[str, str]:
     """Today's hashes of the recipe's files. One that is gone is left out."""
     file = source_file(policy.recipe)
-    paths = {name: (root / file).resolve().parent / name for name in names} if file else {}
+    folder = command_folder(root, policy) or (file and (root / file).resolve().parent)
+    paths = {name: folder / name for name in names} if folder else {}
     return {name: hashes.of(path) for name, path in paths.items() if path.exists()}
+
+
+def command_folder(root: Path, policy: Policy) -> Path | None:
+    return root / str(policy.options.get("directory", ".")) if policy.recipe == COMMAND else None
+
+
+def files_in_use(root: Path, policy: Policy) -> list[Path]:
+    """The data, and the code that the config names."""
+    code = [source_file(reference) for reference in (policy.recipe, policy.data) if reference]
+    paths = [root / name for name in (*policy.train, *policy.dev, policy.heldout, *code) if name]
+    if folder := command_folder(root, policy):
+        paths.append(folder)
+        with suppress(RecipeError):  # the next job reports it
+            paths += [folder / name for name in CommandOptions.of(policy.options).source_names(root)]
+    return paths
 
 
 def source(path: Path, sha256: str) -> Source:

@@ -1,6 +1,7 @@
 """The conditional install: stage, verify, sync; log the intent; rename; sync; log the completion.
 
-The rename consumes the staged file, which makes that file a second witness after a crash.
+The rename consumes the staged file, which makes that file a second witness after a crash. A folder
+is exchanged with the live one instead, and the staged path is vacated in a second step.
 """
 
 import shutil
@@ -12,7 +13,7 @@ from typing import TypedDict
 from ..ledger import events as ev
 from ..ledger.errors import Refusal
 from ..projections.state import State
-from . import disk, locks, vault
+from . import disk, live_folder, locks, vault
 from .gates import floor_moves
 from .run import Run
 
@@ -47,17 +48,32 @@ def installer_lock(run: Run, state: State) -> Generator[None]:
     with locks.holding(path, INSTALLER_WAIT_SECONDS) as mine:
         if not mine:
             raise Refusal(f"another installer has held {path} for {INSTALLER_WAIT_SECONDS} s")
+        _complete_exchange(run, state)
         yield
+
+
+def _complete_exchange(run: Run, state: State) -> None:
+    """After a crash between the two steps, this leaves the evidence that a rename would have left."""
+    intent = state.attempt and state.attempt.intent
+    model, staged = run.model_path(state), staged_path(run, state)
+    if (
+        intent
+        and (model.is_dir() or staged.is_dir())
+        and disk.sha256_if_present(staged) not in (None, intent.weights.sha256)
+    ):
+        live_folder.put_away(staged, model, intent.parent_sha256)
 
 
 def install(run: Run, state: State, source: Path, intent: ev.InstallIntended) -> State:
     """Make `source` live, if the live weights are still the intent's parent."""
     model, staged = run.model_path(state), staged_path(run, state)
+    if model.is_dir():
+        live_folder.refuse_entangled(run.root, state.policy)
     with installer_lock(run, state):
         vault.copy_checked(source, staged, intent.weights.sha256)
-        if model.exists():
+        if model.exists() and model.is_dir() == staged.is_dir():
             shutil.copymode(model, staged)
-        disk.sync(staged)
+        disk.sync_tree(staged)
         disk.sync(staged.parent)
         if disk.sha256_if_present(model) != intent.parent_sha256:
             disk.remove(staged)
@@ -73,7 +89,7 @@ def finish_install(run: Run, state: State) -> State:
     # Looked at again, because `cp` takes no lock and the copy above takes a while. Settling takes over.
     if disk.sha256_if_present(model := run.model_path(state)) != intent.parent_sha256:
         raise Refusal(f"{model} was replaced during an install, and has been left as it is")
-    disk.rename(staged, model)
+    live_folder.swap_in(staged, model, intent.parent_sha256)
     return record_install(run, state)
 
 

@@ -65,6 +65,16 @@ def is_held(path: Path) -> bool:
         return not free
 
 
+def held_descriptors() -> list[int]:
+    """New descriptors of every flock that this process holds, for a child to inherit."""
+    found: list[int] = []
+    for name in os.listdir("/proc/self/fd"):
+        with suppress(FileNotFoundError):
+            if " FLOCK " in Path(f"/proc/self/fdinfo/{name}").read_text():
+                found.append(int(name))
+    return [fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, FIRST_DESCRIPTOR) for descriptor in found]
+
+
 def takers(path: Path) -> list[int]:
     """The PIDs that took the lock, other users' too. Only for naming them: a taker may have exited."""
     try:

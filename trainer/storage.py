@@ -3,12 +3,15 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import psutil
 
 from ..ledger.errors import Refusal
-from ..projections.state import State
 from . import disk
+
+if TYPE_CHECKING:  # `status` loads this module, and must be quick
+    from ..projections.state import State
 
 GB = 10**9
 # A round writes a candidate, a staged copy, a kept copy and four tables of working state.
@@ -28,14 +31,14 @@ class Storage:
 
 
 def measure(root: Path, model: Path) -> Storage:
-    stores = [root / name for name in ("rounds", "fits", "weights", "snapshots")]
+    stores = [root / name for name in ("rounds", "fits", "weights", "snapshots", "annotations")]
     free = {folder: disk.free_bytes(folder) for folder in (root, model.parent, *stores) if folder.exists()}
     linked = [store for store in stores if store.is_symlink() and store.is_dir()]
-    run_bytes = sum(map(disk.tree_bytes, (root, *linked)))
-    return Storage(run_bytes, model.stat().st_size if model.exists() else 0, free)
+    run_bytes = disk.tree_bytes(root, *linked)
+    return Storage(run_bytes, disk.size(model) if model.exists() else 0, free)
 
 
-def shortage(state: State, storage: Storage) -> tuple[str, str] | None:
+def shortage(state: "State", storage: Storage) -> tuple[str, str] | None:
     """The cause and the story of a lack of room."""
     policy = state.policy
     needed = max(policy.min_free_gb * GB, MODEL_COPIES_IN_A_ROUND * storage.model_bytes)

@@ -22,14 +22,18 @@ def keep(root: Path, source: Path, sha256: str) -> None:
     target = root / weights_file(sha256)
     if disk.sha256_if_present(target) == sha256:
         disk.sync(target.parent)
-    else:
-        place(source, target, sha256)
+        return
+    if source.is_dir() or target.is_dir():
+        disk.remove(target)  # damaged, and no rename would replace it
+    place(source, target, sha256)
 
 
 def place(source: Path, target: Path, sha256: str) -> None:
     disk.ensure_folder(target.parent)
     partial = target.with_name(".incoming.partial")
     copy_checked(source, partial, sha256)
+    if partial.is_dir():
+        disk.sync_tree(partial)
     disk.publish(partial, target)
 
 

@@ -5,9 +5,9 @@ Each job adds a line to the file `tally`: a `.` for every step taken, and an `S`
 
 import os
 
-from elver.trainer.worker import jobs, server, train
+from elver.trainer.worker import server, torch_jobs, train
 
-train_job, take_steps, save_working = jobs.train_job, train.train, train.save_working
+train_job, take_steps, save_working = torch_jobs.train_job, train.train, train.save_working
 
 
 def tallied_job(job, report):
@@ -28,5 +28,5 @@ def tallied_job(job, report):
     return train_job(job, report)
 
 
-jobs.train_job = tallied_job
+torch_jobs.train_job = tallied_job
 server.serve()

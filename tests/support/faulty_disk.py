@@ -2,7 +2,7 @@
 
 It wraps the primitives of `trainer/disk.py`, which go on changing a real folder. The model promises only
 what POSIX does: a file's bytes last once the file is synced, and a name once its folder is. Of the rest
-any subset may last, except that a rename is all or nothing. A commit of the log always lasts.
+any subset may last, except that a rename or an exchange is all or nothing. A commit of the log always lasts.
 """
 
 import errno
@@ -14,12 +14,12 @@ from contextlib import contextmanager
 from elver.ledger.log import Log
 from elver.trainer import disk
 
-PRIMITIVES = ("write", "copy", "make_folder", "rename", "remove", "sync")
+PRIMITIVES = ("write", "copy", "link", "make_folder", "rename", "exchange", "remove", "sync")
 REAL = {name: getattr(disk, name) for name in PRIMITIVES}
 LOSSES = ("everything", "bytes", "names", "some")
 
-_NEED_ROOM = ("write", "copy", "make_folder")
-_NOT_MODELLED = (".db", ".db-wal", ".db-shm", ".head", ".lock", "status.json")
+_NEED_ROOM = ("write", "copy", "link", "make_folder")
+_NOT_MODELLED = (".db", ".db-journal", ".db-wal", ".db-shm", ".head", ".lock", "status.json")
 
 
 class Crash(BaseException):
@@ -140,7 +140,25 @@ class FaultyDisk:
         folder.now[name].now = data
 
     def _copy(self, source, target):
-        self._write(target, read(source))
+        if os.path.isdir(source):
+            REAL["copy"](source, target)  # which is made of the other primitives
+        else:
+            self._write(target, read(source))
+
+    def _link(self, source, target):
+        os.link(source, target)
+        try:
+            node = self._node(self._parts(source))
+        except KeyError:  # made behind the model's back
+            node = load(source)
+        self._change((*self._entry(target), node))
+
+    def _exchange(self, one, other):
+        REAL["exchange"](one, other)
+        (folder, name), (other_folder, other_name) = self._entry(one), self._entry(other)
+        self._change(
+            (folder, name, other_folder.now[other_name]), (other_folder, other_name, folder.now[name])
+        )
 
     def _make_folder(self, path):
         REAL["make_folder"](path)

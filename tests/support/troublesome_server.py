@@ -4,9 +4,9 @@ import subprocess
 
 import torch
 
-from elver.trainer.worker import jobs, server
+from elver.trainer.worker import server, torch_jobs
 
-train_job = jobs.train_job
+train_job = torch_jobs.train_job
 
 
 def train_with_children(job, report):
@@ -19,5 +19,5 @@ def train_with_children(job, report):
     return train_job(job, report)
 
 
-jobs.train_job = train_with_children
+torch_jobs.train_job = train_with_children
 server.serve()

@@ -1,5 +1,7 @@
 """Adopts an edited `elver.toml` as a logged event with a new identity."""
 
+from pathlib import Path
+
 from ...ledger.errors import Refusal
 from ...ledger.events import Reconfigured
 from ...ledger.policy import Policy
@@ -14,6 +16,7 @@ from ..preparation import prepare, try_recipe
 from ..run import Run, operator
 from ..settle import settled_turn
 from ..worker.client import Worker
+from .model_place import require_fit_for, require_fit_place
 
 
 def reconfigure(
@@ -47,7 +50,7 @@ def reconfigure(
         kept, proposed = run.root / weights_file(state.installed.sha256), state.but(policy=policy, pins=pins)
         if disk.sha256_if_present(kept) != state.installed.sha256:
             vault.keep(run.root, run.model_path(state), state.installed.sha256)
-        _check_fits(run, state, proposed, kept.stat().st_size)
+        _check_fits(run, state, proposed, kept)
         weights, recipe = state.installed, None
         sources = inputs.recipe_sources(run.root, policy, state.recipe.sources, hashes)
         same_recipe = (policy.recipe, policy.options, sources) == (
@@ -86,18 +89,22 @@ def _same_first_dev(state: State, pins: Pins) -> bool:
     return pins.dev[0] == state.pins.dev[0]
 
 
-def _check_fits(run: Run, state: State, proposed: State, model_bytes: int) -> None:
+def _check_fits(run: Run, state: State, proposed: State, kept: Path) -> None:
     policy, pace = proposed.policy, state.pace
-    storage.refuse_small_cap(policy.keep_rounds, policy.max_run_gb, model_bytes)
+    storage.refuse_small_cap(policy.keep_rounds, policy.max_run_gb, disk.size(kept))
     if policy.seed + pace.next_round <= pace.last_seed:
         least = pace.last_seed - pace.next_round + 1
         raise Refusal(f"seed = {policy.seed} could repeat an earlier round's; it must be at least {least}")
     for device in set(policy.devices) - set(state.policy.devices):
-        choose_device(device)
+        if policy.placement == "local":
+            choose_device(device)
     model = run.model_path(proposed)
+    require_fit_place(run.root, policy)
+    if model != run.model_path(state):
+        require_fit_for(kept, model)
     if model != run.model_path(state) and disk.sha256_if_present(model) not in (None, state.installed.sha256):
         raise Refusal(
-            f"{model} holds other weights than the installed ones; move them away, or name another file"
+            f"{model} holds other weights than the installed ones; move them away, or name another place"
         )
 
 

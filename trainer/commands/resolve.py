@@ -41,6 +41,17 @@ def examine(run: Run, index: int | None) -> Case:
                 f"{attempt.name} is under way, or has not been examined since a crash; "
                 "`elver run RUN --once` settles it, or says that it needs your decision"
             )
+        if attempt.is_imported:
+            source = state.imported.source if state.imported else "Mova Eel"
+            return Case(
+                attempt.name,
+                [f"it was imported from {source}", str(attempt.uncertainty)],
+                [
+                    "it ended before any install",
+                    "it installed weights in Mova Eel's model folder, and no receipt was written",
+                ],
+                {"abandon": "close the round with its ending unknown; no file is touched"},
+            )
         evidence = gather(run, state)
         choices: dict[Decision, str] = {
             choice: _EFFECTS[choice] + _sequel(choice, evidence) for choice in allowed_choices(evidence)

@@ -8,6 +8,7 @@ from ...ledger.values import Value
 from ...projections.replay import missing_evidence
 from ...projections.state import State
 from .. import disk
+from ..data import custody
 from ..run import Run
 
 # An install may land between reading the log and hashing the file.
@@ -38,7 +39,7 @@ def verify(run: Run) -> Verification:
             open=None,
         )
     problems = [f"{problem}; `elver replay RUN --rebuild` repairs that" for _, problem in stale]
-    problems += _file_problems(run, state)
+    problems += _file_problems(run, state) + custody.problems(run.root)
     return Verification(
         ok=not problems,
         events=state.seq,

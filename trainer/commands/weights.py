@@ -1,16 +1,15 @@
-"""Earlier weights: listing, pinning and rolling back to them."""
+"""Earlier weights: pinning and rolling back to them."""
 
 from collections.abc import Generator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 from ...ledger import events as ev
 from ...ledger.errors import Refusal
-from ...projections.retention import attempt_folder, round_folder, weights_file
+from ...projections.retention import weights_file
 from ...projections.state import State
-from .. import disk, inputs, locks, vault
-from ..folders import CANDIDATE_FILE
+from .. import disk, inputs, live_folder, locks, vault
+from ..earlier import Earlier, earlier_weights
 from ..install import ParentChanged, ending_fields, install
 from ..preparation import UnusableLiveWeights, adopt_live_weights, adopt_recipe, score_weights
 from ..run import Run, operator
@@ -20,58 +19,11 @@ from ..worker.client import Worker
 SHORTEST_HASH = 8
 
 
-@dataclass(frozen=True)
-class Earlier:
-    """Weights that were live once."""
-
-    sha256: str
-    origin: str
-    round: int | None
-    score: float
-    path: str | None
-    """Relative to the run folder; None once pruned."""
-
-
-def earlier_weights(run: Run) -> list[Earlier]:
-    found: list[Earlier] = []
-    folder = ""
-    approved: int | None = None
-    kinds = (
-        "run_created",
-        "round_reserved",
-        "fit_reserved",
-        "approval_reserved",
-        "installed",
-        "weights_adopted",
-    )
-    for event in run.history.log.events_of(kinds):
-        match event:
-            case ev.RoundReserved() | ev.FitReserved():
-                folder, approved = attempt_folder(event), None
-            case ev.ApprovalReserved():
-                approved = event.candidate_round
-                folder = folder if approved is None else round_folder(approved)
-            case ev.RunCreated() | ev.Installed() | ev.WeightsAdopted():
-                sha256, index = event.weights.sha256, getattr(event, "round", None)
-                index = approved if isinstance(event, ev.Installed) and index is None else index
-                origin = {"run_created": "init", "weights_adopted": "outside"}.get(event.kind, "fit")
-                places = [
-                    weights_file(sha256),
-                    *([f"{folder}/{CANDIDATE_FILE}"] * isinstance(event, ev.Installed)),
-                ]
-                path = next((place for place in places if (run.root / place).is_file()), None)
-                origin = origin if index is None else f"round {index}"
-                found.append(Earlier(sha256, origin, index, event.weights.scores[0], path))
-            case _:
-                pass
-    return found
-
-
 def _named(run: Run, name: str) -> list[Earlier]:
     """`name` is the index of the round that installed them, or the start of their hash."""
     matches = [
         weights
-        for weights in earlier_weights(run)
+        for weights in earlier_weights(run.history)
         if (weights.round is not None and name in (str(weights.round), f"{weights.round:08}"))
         or (len(name) >= SHORTEST_HASH and weights.sha256.startswith(name))
     ]
@@ -112,6 +64,8 @@ def rollback(run: Run, worker: Worker, name: str | None = None) -> State:
     with _spared_while_waiting(run), settled_turn(run) as state:
         run.require_logged_config(state)
         inputs.require_pins(run.root, state.policy, state.pins, inputs.Hashes())
+        if run.model_path(state).is_dir():
+            live_folder.refuse_entangled(run.root, state.policy)
         live = disk.sha256_if_present(run.model_path(state))
         if not (name := name or _last_before_live(run, state)):
             raise Refusal("nothing has been installed yet, so there is nothing to go back to")

@@ -1,8 +1,6 @@
 """What a sample of a GPU means, before a round and during one."""
 
-import os
 from collections.abc import Collection
-from contextlib import suppress
 
 from ...ledger.policy import Policy
 from ...ledger.values import Reading
@@ -52,27 +50,31 @@ def occupancy(uuid: str, sample: Sample, policy: Policy) -> Reading:
 
 
 class Intruders:
-    """Tells the round's own worker from everyone else, also where PIDs are hidden or are the host's."""
+    """Tells the round's own processes from everyone else, also where PIDs are hidden or are the host's."""
 
     def __init__(self, admitted: Reading, policy: Policy) -> None:
         self._admitted, self._policy = admitted, policy
         self._pids_match = processes.shares_host_pids()
         self._grown = self._guessed = False
+        self._cuda_users = 0
         self.own_pids: set[int] = set()
 
     def look(self, sample: Sample, worker_pid: int | None, worker_bytes: int | None) -> Reading | None:
-        """`worker_bytes` is the most that torch has reserved; None until the worker opens the GPU."""
+        """`worker_bytes` is the most that the job can have reserved; None until the worker opens the GPU."""
         reading = _reading(self._admitted.device, sample)
-        if family := {process.pid for process in sample.compute if _group_of(process.pid) == worker_pid}:
+        listed = {process.pid for process in sample.compute}
+        if family := {pid for pid in listed if processes.belongs_to(pid, worker_pid)}:
             known = set[int]() if self._guessed else self.own_pids
             self.own_pids, self._pids_match, self._guessed = known | family, True, False
         foreign = _foreign(sample, self._policy, self.own_pids)
-        if len(foreign) == 1 and not (self._pids_match or self.own_pids or worker_bytes is None):
-            # The worker, under a PID that means nothing here. If it is someone else, a second follows.
-            self.own_pids, self._guessed, foreign = {foreign[0].pid}, True, []
-        elif self._guessed and len(everyone := _foreign(sample, self._policy)) > 1:
-            # Which of them is the worker cannot be told, and hidden PIDs may all read 0.
-            self.own_pids, foreign = set(), everyone
+        if not (self._pids_match or worker_bytes is None) and (everyone := _foreign(sample, self._policy)):
+            # The job, under PIDs that mean nothing here. If one is someone else, one too many follows.
+            self._guessed = True
+            if len(everyone) <= self._expected(everyone, worker_pid):
+                self.own_pids, foreign = {process.pid for process in everyone}, []
+            else:
+                # Which of them are the job's cannot be told, and hidden PIDs may all read 0.
+                self.own_pids, foreign = set(), everyone
         if foreign:
             return _in_use_by(reading, foreign)
 
@@ -84,6 +86,13 @@ class Intruders:
         was_grown, self._grown = self._grown, growth is not None
         return growth if was_grown else None
 
+    def _expected(self, listed: list[GpuProcess], worker_pid: int | None) -> int:
+        if len(listed) == 1 or worker_pid is None:
+            return 1
+        # The sample may be older than the exit of one of them.
+        counted, self._cuda_users = self._cuda_users, processes.count_cuda_users(worker_pid)
+        return max(counted, self._cuda_users)
+
     def growth(self, sample: Sample, own_bytes: int = 0) -> Reading | None:
         device, grown = (
             self._admitted.device,
@@ -93,9 +102,3 @@ class Intruders:
             return None
         detail = f"memory on {device} grew by {grown // MB} MB that are not the worker's"
         return _reading(device, sample).but(verdict="busy", cause="memory", detail=detail)
-
-
-def _group_of(pid: int) -> int:
-    with suppress(OSError, OverflowError):
-        return os.getpgid(pid) if pid > 0 else -1
-    return -1

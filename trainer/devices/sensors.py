@@ -45,7 +45,7 @@ class Sensors:
             if ignored != self._ignored:
                 self.cpu.forget()  # earlier samples left out other processes' time
             self._ignored, self._searched = ignored, (rules, monotonic())
-        return self.cpu.others_percent([*own_pids, *self._ignored])
+        return self.cpu.others_percent(own_pids, self._ignored)
 
 
 def unknown(device: str, error: Exception) -> Reading:

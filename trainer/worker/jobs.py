@@ -1,39 +1,65 @@
 """Does each kind of job, wherever the worker runs, and turns what goes wrong into a result."""
 
+import sys
 import traceback
 from collections.abc import Callable
 from pathlib import Path
-
-import torch
+from typing import Protocol
 
 from ...recipes.errors import Diverged, RecipeError
+from ...recipes.finding import COMMAND
 from ...recipes.user_code import describe
 from .. import disk
 from . import messages as msg
-from .data import warm_up
-from .first_weights import make_first_weights
-from .scores import score_job
-from .train import JobFailed, Report, train_job
+from .steps import JobFailed, Report
+
+
+class Engine(Protocol):
+    """A module that does the jobs of one sort of recipe."""
+
+    def make_first_weights(
+        self, dataset: msg.Dataset, seed: int, start: Path | None, target: Path, cache: Path
+    ) -> msg.FirstWeights: ...
+    def read_data(self, job: msg.Prepare | msg.Train) -> tuple[msg.Ready, bytes]: ...
+    def score_job(self, job: msg.Score, report: Report) -> msg.Scored: ...
+    def train_job(self, job: msg.Train, report: Report) -> msg.Trained | msg.LeaseTaken: ...
+    def before_fork(self) -> None: ...
+    def after_fork(self) -> None: ...
+    def gpu_bytes(self, job: msg.Train) -> int:
+        """The most that the job can have reserved on its GPU so far."""
+        ...
+
+
+def engine(dataset: msg.Dataset) -> Engine:
+    """Loaded on demand, so that a command's run never waits for torch."""
+    if dataset.recipe.reference == COMMAND:
+        from .command import jobs as command_jobs
+
+        return command_jobs
+    from . import torch_jobs
+
+    return torch_jobs
 
 
 def first_weights(
     dataset: msg.Dataset, seed: int, start: Path | None, target: Path, cache: Path
 ) -> msg.FirstWeights:
-    return make_first_weights(dataset, seed, start, target, cache)
+    return engine(dataset).make_first_weights(dataset, seed, start, target, cache)
 
 
 def prepare(job: msg.Prepare | msg.Train) -> msg.Ready:
     """Needs no device, and leaves what it has read in this process for `perform`."""
-    training = warm_up(job.dataset, job.weights)
+    ready, listing = engine(job.dataset).read_data(job)
     if isinstance(job, msg.Prepare):
-        listing = job.listings / training.ready.generation_sha256
-        if disk.sha256_if_present(listing) != listing.name:
-            disk.put_unsynced(listing, training.listing)
-    return training.ready
+        path = job.listings / ready.generation_sha256
+        if disk.sha256_if_present(path) != path.name:
+            disk.put_unsynced(path, listing)
+    return ready
 
 
 def perform(job: msg.Score | msg.Train, report: Report) -> msg.Result:
-    return score_job(job, report) if isinstance(job, msg.Score) else train_job(job, report)
+    jobs = engine(job.dataset)
+    return jobs.score_job(job, report) if isinstance(job, msg.Score) else jobs.train_job(job, report)
 
 
 def outcome(job: Callable[[], msg.Result]) -> msg.Result:
@@ -45,7 +71,7 @@ def outcome(job: Callable[[], msg.Result]) -> msg.Result:
         return msg.Failure(reason="diverged", detail=str(error))
     except RecipeError as error:
         return msg.Failure(reason="bad_input", detail=str(error)[:2000])
-    except (MemoryError, torch.OutOfMemoryError) as error:
+    except (MemoryError, getattr(sys.modules.get("torch"), "OutOfMemoryError", MemoryError)) as error:
         return msg.Failure(reason="out_of_memory", detail=f"out of memory: {error}"[:2000])
     except OSError as error:
         return msg.Failure(

@@ -1,6 +1,5 @@
-"""The fork server. It keeps torch and the encoded data loaded, and never touches a device itself."""
+"""The fork server. It keeps the recipe's engine and its data loaded, and never touches a device itself."""
 
-import ctypes
 import gc
 import os
 import select
@@ -11,26 +10,18 @@ import threading
 from contextlib import suppress
 from typing import NoReturn
 
-import psutil
-import torch
-
 from ...ledger.names import CPU
-from . import jobs
+from . import jobs, orphans
 from . import messages as msg
 
 # The controller's own deadline should come first, since it can say more.
 OWN_DEADLINE_GRACE_SECONDS = 5
 MEMORY_REPORT_SECONDS = 0.04
-_PR_SET_CHILD_SUBREAPER = 36
 
 
 def serve() -> None:
     control = socket.socket(fileno=sys.stdin.fileno())
-    # A thread pool does not survive a fork, so only the forked process may start one.
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    # A job's orphans come here, also those that left its group and closed its lock.
-    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+    orphans.adopt()
     while True:
         data, descriptors, _, _ = socket.recv_fds(control, msg.MAX_MESSAGE_BYTES, 2)
         if not data:
@@ -38,10 +29,11 @@ def serve() -> None:
         job = msg.unpack(data)
         assert isinstance(job, msg.Job)
         with socket.socket(fileno=descriptors[0]) as channel, open(descriptors[1]), suppress(ConnectionError):
-            _handle(job, channel, threads)
+            _handle(job, channel)
 
 
-def _handle(job: msg.Job, channel: socket.socket, threads: int) -> None:
+def _handle(job: msg.Job, channel: socket.socket) -> None:
+    jobs.engine(job.dataset).before_fork()
     if not isinstance(job, msg.Score):
         ready = jobs.outcome(lambda: jobs.prepare(job))
         if isinstance(job, msg.Prepare):  # earlier data may have been dropped
@@ -55,7 +47,7 @@ def _handle(job: msg.Job, channel: socket.socket, threads: int) -> None:
         return
     pid = os.fork()
     if pid == 0:
-        _work(job, channel, threads)
+        _work(job, channel)
     os.setpgid(pid, pid)
     with suppress(ConnectionError):
         channel.send(msg.pack(msg.Forked(pid=pid)))
@@ -63,41 +55,33 @@ def _handle(job: msg.Job, channel: socket.socket, threads: int) -> None:
     os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
     os.killpg(pid, signal.SIGKILL)
     status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-    _end_orphans()
+    orphans.end()
     channel.send(msg.pack(msg.Exited(status=status)))
 
 
-def _end_orphans() -> None:
-    with suppress(ChildProcessError):  # none is left
-        while True:
-            if os.waitpid(-1, os.WNOHANG)[0] == 0:
-                for orphan in psutil.Process().children(recursive=True):
-                    with suppress(psutil.Error):
-                        orphan.kill()
-                os.wait()
+def _work(job: msg.Score | msg.Train, channel: socket.socket) -> NoReturn:
+    engine = jobs.engine(job.dataset)
 
-
-def _work(job: msg.Score | msg.Train, channel: socket.socket, threads: int) -> NoReturn:
     def report(progress: msg.Progress) -> None:
         signal.setitimer(signal.ITIMER_REAL, job.budgets.seconds(progress.stage) + OWN_DEADLINE_GRACE_SECONDS)
         channel.send(msg.pack(progress))
 
     def end_with_controller() -> None:
-        on_gpu = isinstance(job, msg.Train) and job.device != CPU
         with suppress(OSError):
             # Where PIDs are hidden, this is how the controller tells the worker's memory from anyone else's.
-            while on_gpu and not select.select([channel], [], [], MEMORY_REPORT_SECONDS)[0]:
-                reserved = torch.cuda.max_memory_reserved(0) if torch.cuda.is_initialized() else 0
-                channel.send(msg.pack(msg.GpuMemory(reserved_bytes=reserved)))
+            while isinstance(job, msg.Train) and job.device != CPU:
+                if select.select([channel], [], [], MEMORY_REPORT_SECONDS)[0]:
+                    break
+                channel.send(msg.pack(msg.GpuMemory(reserved_bytes=engine.gpu_bytes(job))))
             channel.recv(1)
         os.killpg(0, signal.SIGKILL)
 
     try:
         os.setpgid(0, 0)
+        orphans.adopt()  # so that the guards can trace each of the job's processes back to it
         threading.Thread(target=end_with_controller, daemon=True).start()
         report(msg.Progress(stage="loading"))
-        torch.set_flush_denormal(True)
-        torch.set_num_threads(threads)
+        engine.after_fork()
         result = jobs.outcome(lambda: jobs.perform(job, report))
         channel.send(msg.pack(result))
         os._exit(0)

@@ -1,0 +1,1 @@
+"""The jobs of the command recipe, whose trainer is another program."""
