@@ -70,6 +70,8 @@ def _export(store: Path, policy: Policy, data: DataSource, case: str | None) -> 
         for name in names:
             if (partial / name).is_symlink() or not (partial / name).is_file():
                 raise Refusal(f"the data source's export names {name}, but wrote no such plain file")
+            if (partial / name).stat().st_nlink == 1:  # a linked file is not ours to change
+                (partial / name).chmod(0o444)
             disk.sync(partial / name)
         hashes = {name: disk.sha256(partial / name) for name in sorted(names)}
         manifest = Manifest(files=export.files, withdrawn=export.withdrawn, hashes=hashes)
@@ -96,7 +98,10 @@ def _vacant_partial(store: Path) -> Path:
 
 @lru_cache(maxsize=1)
 def new_examples(root: Path, generation: str, earlier_generation: str) -> int:
-    """If the earlier listing is lost, everything counts as new."""
-    now, earlier = (root / snapshot_path(sha256) for sha256 in (generation, earlier_generation))
-    known = disk.sha256_if_present(earlier) == earlier_generation
-    return count_new(now.read_bytes(), earlier.read_bytes() if known else b"")
+    return count_new((root / snapshot_path(generation)).read_bytes(), read_listing(root, earlier_generation))
+
+
+def read_listing(root: Path, generation: str) -> bytes:
+    """One that is lost is empty, so that everything counts as new."""
+    path = root / snapshot_path(generation)
+    return path.read_bytes() if disk.sha256_if_present(path) == generation else b""

@@ -14,6 +14,7 @@ from itertools import count
 from elver.ledger.log import Log
 from elver.trainer import disk
 from elver.trainer.commands.verify import verify
+from elver.trainer.data import database
 from support.faulty_disk import PRIMITIVES
 from support.simulation import Simulation
 
@@ -48,18 +49,20 @@ def _at_every_durable_operation(point):
 
         return wrapped
 
-    writing = Log.writing
+    def before_commit(writing):
+        @contextmanager
+        def committing(connection):
+            with writing(connection):
+                yield
+                point()
 
-    @contextmanager
-    def committing(log):
-        with writing(log):
-            yield
-            point()
+        return committing
 
     for name in PRIMITIVES:
         setattr(disk, name, around(getattr(disk, name)))
     # The head is written straight after the commit, so these are the three moments around the two.
-    Log.writing, os.pwrite = committing, around(os.pwrite)
+    Log.writing, os.pwrite = before_commit(Log.writing), around(os.pwrite)
+    database.writing = before_commit(database.writing)
 
 
 def kill_at(root, action, number):

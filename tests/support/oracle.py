@@ -8,7 +8,9 @@ import hashlib
 import json
 import os
 import sqlite3
+from array import array
 from collections import Counter
+from contextlib import closing
 
 from elver.projections.fold import fold
 from elver.projections.tables import load_state
@@ -24,6 +26,12 @@ def folder_of(index):
     return f"rounds/round-{index:08}"
 
 
+def generation_of(lines):
+    digests = (hashlib.sha256(json.dumps(line).encode()).digest()[:8] for line in lines)
+    fingerprints = sorted(int.from_bytes(digest, "little", signed=True) for digest in digests)
+    return hashlib.sha256(array("q", fingerprints).tobytes()).hexdigest()
+
+
 class Oracle:
     def __init__(self, root):
         self.root = str(root)
@@ -33,6 +41,8 @@ class Oracle:
         self.uncertain, self.displaced = False, None
         self.seeds, self.safe, self.failed, self.candidates = [], [], set(), {}
         self.lost_streak = self.diverged_streak = self.full_streak = 0
+        self.case = self.owed = self.generation = None
+        self.trained_cases = {}
         # What the world knows, and the log cannot show.
         self.may_start = True
         self.excuses = set()
@@ -88,6 +98,21 @@ class Oracle:
         assert event["round"] == len(self.seeds), "an index was repeated or skipped"
         assert event["experiment"]["seed"] not in self.seeds, "a seed was repeated"
         self.seeds.append(event["experiment"]["seed"])
+        self.case = event.get("case")
+        assert not self.owed, "a round began before the last case was acknowledged"
+        assert not self.case or self.case["id"] not in self.trained_cases, "a case is trained again"
+
+    def _on_worker_started(self, event):
+        assert not self.case or self.case["reviewed"], "training began while a case awaits review"
+        self.generation = event["generation_sha256"]
+
+    def _on_acknowledged(self, event):
+        assert event["receipt"]["case"] == self.owed, "acknowledged a case that no round ended"
+        self.owed = None
+
+    def _on_acknowledgement_failed(self, event):
+        assert "disk_full" in self.excuses, f"an acknowledgement failed without a cause: {event}"
+        self.pause = "acknowledgement"
 
     def _on_install_intended(self, event):
         assert self.open and not self.intent
@@ -172,6 +197,9 @@ class Oracle:
         if "trial" in event:
             self.candidates[index], self.diverged_streak = event["trial"]["candidate_sha256"], 0
             self.full_streak = 0
+            if self.case:
+                self.owed = self.case["id"]
+                self.trained_cases[self.owed] = (index, kind)
         self.full_streak += reason == "disk_full"
         if reason == "diverged" and self.policy["plan"] == "carry":
             self.working, self.diverged_streak = None, self.diverged_streak + 1
@@ -232,6 +260,24 @@ class Oracle:
         self.check()
         for path, sha256 in self._kept_files().items():
             assert self.sha256(path) == sha256, f"{path} is lost or damaged"
+        self.check_store()
+
+    def stored(self, query):
+        """Rows of the annotation store."""
+        if not os.path.exists(path := f"{self.root}/annotations.db"):
+            return []
+        with closing(sqlite3.connect(path)) as database:
+            return database.execute(query).fetchall()
+
+    def check_store(self):
+        for (name,) in self.stored("SELECT stored FROM files WHERE number > 0"):
+            assert self.sha256(f"annotations/{name}") == name[:64], (
+                f"the added file {name} is lost or damaged"
+            )
+        ended = self.stored("SELECT id, round, outcome FROM cases WHERE outcome IS NOT NULL")
+        ended = {case: (index, outcome) for case, index, outcome in ended}
+        owed = {self.owed: self.trained_cases[self.owed]} if self.owed else {}
+        assert ended | owed == self.trained_cases, "the store and the log disagree on how cases ended"
 
     def check_replay(self, log):
         stored, _ = load_state(self._database, "current")

@@ -16,11 +16,12 @@ from elver.trainer import disk, locks
 from elver.trainer.commands import markers, resolve, weights
 from elver.trainer.commands.reconfigure import reconfigure
 from elver.trainer.controller import Controller
+from elver.trainer.data import adding, cases, database, retracting
 from elver.trainer.run import Run
 from elver.trainer.worker import messages as msg
 from elver.trainer.worker.client import Interrupted
 from support.faulty_disk import LOSSES, Crash, FaultyDisk, read
-from support.oracle import LIVE, Oracle, folder_of
+from support.oracle import LIVE, Oracle, folder_of, generation_of
 from support.templates import LATER_UNIX, config_text
 from support.world import ScriptedClock, ScriptedProbe, ScriptedWorker, scored, sha256, weights_bytes
 
@@ -45,6 +46,8 @@ RULES = {
     "rollback": (2, {"to": (None, None, "0", "1"), "fault": FAULTS, "at": _COMMAND}),
     "pin": (1, {"name": (None, "0", "1"), "pinned": (True, True, False), "fault": FAULTS, "at": range(4)}),
     "resolve": (1, {"choice": range(2), "fault": FAULTS, "at": _COMMAND}),
+    "annotate": (2, {"how": ("new", "new", "correct", "retract"), "fault": FAULTS, "at": _COMMAND}),
+    "urge": (1, {"reviewed": (True, True, False), "fault": FAULTS, "at": _COMMAND}),
     "meddle": (2, {"how": ("better", "worse", "revert", "garbage", "delete", "unstage")}),
     "plant": (2, {"what": ("foreign", "next", "unmarked", "link", "inner_link", "named"), "age": range(2)}),
 }
@@ -59,14 +62,32 @@ class Simulation:
         self._run = self._controller = self._fault = None
         self._marked = self._paused_for_a_time = self._config_edited = False
         self._patched = []
+        # Each input's label. A run that is taken up has an unknown past.
+        self.annotations = {} if template else None
         tree = template and template.copy_to(root)
         self.disk, self.oracle = FaultyDisk(root, tree, self._before), Oracle(root)
         self.oracle.read_log()
         self.inherited = self.oracle.outcomes.copy()
         if template:
-            for owner, name, value in self.disk.patches():
+            for owner, name, value in [*self.disk.patches(), (database, "writing", self._store_commit())]:
                 self._patched.append((owner, name, getattr(owner, name)))
                 setattr(owner, name, value)
+
+    def _store_commit(self):
+        """Like the log's, a commit of the annotation store always lasts."""
+        writing = database.writing
+
+        @contextmanager
+        def committing(connection):
+            with writing(connection):
+                yield
+                if self.disk.dead:
+                    raise Crash
+                self._before("commit")
+                if self.disk.log_full:
+                    raise sqlite3.OperationalError("database or disk is full")
+
+        return committing
 
     def __enter__(self):
         return self
@@ -215,6 +236,42 @@ class Simulation:
             choices = list(resolve.examine(self.run, index).choices)
             resolve.resolve(self.run, index, choices[choice % len(choices)])
 
+    def annotate(self, how="new", fault=None, at=0):
+        """Its last durable operation is the commit, so a command that did not return has changed nothing."""
+        labels = {} if self.annotations is None else self.annotations
+        number = self.random.randrange(10**9)
+        names = [f"a{number}", f"b{number}"] if how == "new" or not labels else list(labels)[:1]
+        paths = [self._incoming(f"{name}={number}", place) for place, name in enumerate(names)]
+        with self._acting(fault, at):
+            if how == "retract" and labels:
+                retracting.retract(self.run, like=paths)
+                del labels[names[0]]
+            else:
+                adding.add(self.run, paths)
+                labels.update(dict.fromkeys(names, number))
+
+    def urge(self, reviewed=True, fault=None, at=0):
+        with self._acting(fault, at):
+            case = cases.admit(self.run, "unreviewed text")
+            if reviewed:
+                self._review(case)
+
+    def _review(self, case):
+        cases.attach(self.run, case, self._incoming(f"{case}=reviewed"))
+        if self.annotations is not None:
+            self.annotations[case] = "reviewed"
+
+    def _incoming(self, line, place=0):
+        path = self.root.with_name(f"{self.root.name}-incoming-{place}.txt")
+        path.write_text(line)
+        return path
+
+    def _check_trained_on_all_data(self):
+        names = self.oracle.policy["train"]
+        lines = [read(self.root / name).decode() for name in names]
+        lines += [f"{name}={label}" for name, label in self.annotations.items()]
+        assert self.oracle.generation == generation_of(lines), "the round trained on other data"
+
     def _put(self, relative, data):
         path = self.root / relative
         path.unlink(missing_ok=True)
@@ -285,11 +342,15 @@ class Simulation:
                 self.rollback()
             if oracle.pause or self._marked:
                 self.resume()
+            for (case,) in oracle.stored("SELECT id FROM cases WHERE state = 'awaiting_review'"):
+                self._review(case)
             rounds = len(oracle.seeds)
             results.append(self.round("leap") if install else self.look("busy"))
             if getattr(results[-1], "condition", None) == "busy":
                 break
             if len(oracle.seeds) > rounds and oracle.candidates.get(rounds) == oracle.installed:
+                if self.annotations is not None:
+                    self._check_trained_on_all_data()
                 break
         else:
             raise AssertionError(f"there is no progress, although faults have stopped: {results}")

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from support import faulty_disk
-from support.world import ScriptedClock, World, create_scripted_run
+from support.world import LINES, ScriptedClock, World, create_scripted_run
 
 # Two slips of 0.4 are within the tolerance, and the first already goes under this.
 FLOOR = 80.2
@@ -67,7 +67,7 @@ def config_text(settings):
 def _build(template):
     with scratch_folder() as folder:
         world, scores = World(folder / "run", ScriptedClock()), (80.0,) * template.dev_sets
-        create_scripted_run(world.root, world.clock, scores, floor=FLOOR, **template.settings)
+        create_scripted_run(world.root, world.clock, scores, floor=FLOOR, recipe=LINES, **template.settings)
         world.start().play(*(tuple(s + (n + 1) / 4 for s in scores) for n in range(template.rounds)))
         (world.root / "elver.toml").write_text(config_text(world.events("run_created")[0].config))
         world.close()

@@ -13,7 +13,8 @@ from types import SimpleNamespace
 from elver.ledger.events import RunCreated
 from elver.ledger.values import Effort, Metric, Reading, RecipeFacts, Trial, Weights
 from elver.projections.retention import STATE_FILE
-from elver.recipes.reader import Reader
+from elver.recipes.parser.reader import TreeReader
+from elver.recipes.recipe import Recipe
 from elver.trainer import disk, inputs, vault
 from elver.trainer.config import check_settings, render
 from elver.trainer.controller import Controller
@@ -40,14 +41,25 @@ def scored(data):
     return Weights(sha256=sha256(data), scores=json.loads(data)["scores"])
 
 
-class Lines(Reader):
+class Lines(Recipe):
     """Scripted data has an example on each line: an input, and perhaps `=` and a label."""
+
+    metric, higher_is_better, tolerance = LAS.name, True, LAS.tolerance
 
     def read(self, path):
         return path.read_text().splitlines()
 
     def input_key(self, example):
         return example.partition("=")[0]
+
+
+# As a config's `recipe`, it lets the data commands read scripted data.
+LINES = "support.world:Lines"
+
+
+def select(dataset):
+    trees = dataset.dev[0].origin.suffix == ".conllu"
+    return training_examples(TreeReader() if trees else Lines(), dataset)
 
 
 class ScriptedClock:
@@ -103,7 +115,7 @@ class ScriptedWorker:
     def run(self, job, watch, on_progress=None):
         self.jobs.append(job)
         if isinstance(job, msg.Prepare):
-            selection = training_examples(Lines(), job.dataset)
+            selection = select(job.dataset)
             disk.put_unsynced(job.listings / selection.generation_sha256, selection.listing())
             return summary_of(selection, batches=1)
         if isinstance(job, msg.Score):
@@ -145,8 +157,8 @@ class ScriptedWorker:
         return [job for job in self.jobs if isinstance(job, msg.Train)]
 
 
-def create_scripted_run(root, clock, scores=(80.0,), metric=LAS, **settings):
-    """What `elver init` leaves, with one dev set for each of `scores`."""
+def create_scripted_run(root, clock, scores=(80.0,), metric=LAS, files=None, **settings):
+    """What `elver init` leaves, with one dev set for each of `scores`. `files` maps names to their texts."""
     dev = [f"dev{number}.txt" for number in range(len(scores))]
     defaults = {
         "train": ["train.txt"],
@@ -160,15 +172,15 @@ def create_scripted_run(root, clock, scores=(80.0,), metric=LAS, **settings):
     policy, data, hashes = config.policy, weights_bytes(*scores), inputs.Hashes()
     model = root / policy.model
     model.parent.mkdir(parents=True)
-    for name in ("train.txt", *dev):
-        (root / name).write_text(name)
+    for name, text in (files or {name: name for name in ("train.txt", *dev)}).items():
+        (root / name).write_text(text)
     model.write_bytes(data)
     (root / "elver.toml").write_text(render(config))
     vault.keep(root, model, sha256(data))
     pins = inputs.current_pins(root, policy, hashes)
     files = inputs.train_hashes(root, policy, hashes)
     train = tuple(inputs.source(root / name, sha) for name, sha in zip(policy.train, files, strict=True))
-    selection = training_examples(Lines(), inputs.scored_sets(root, policy, pins, {}).but(train=train))
+    selection = select(inputs.scored_sets(root, policy, pins, {}).but(train=train))
     (root / "snapshots").mkdir()
     (root / "snapshots" / selection.generation_sha256).write_bytes(selection.listing())
     with Run(root, clock, create=True) as run:
@@ -191,12 +203,12 @@ class World:
     def __init__(self, root, clock):
         self.root, self.clock = root, clock
         self.probe, self.worker, self.notes = ScriptedProbe(), ScriptedWorker(), []
-        self.run = self.controller = None
+        self.run = self.controller = self.data = None
 
     def start(self):
         """A new controller, as after a crash: the old one gets no chance to say goodbye."""
         self.close()
-        self.run = Run(self.root, self.clock)
+        self.run = Run(self.root, self.clock, data=self.data)
         self.worker.metric = self.run.state().recipe.metric
         self.controller = Controller(self.run, self.probe, self.worker, on_note=self.notes.append)
         self.controller.start()

@@ -19,7 +19,7 @@ Answer = TypeVar("Answer")
 class DataSource:
     def __init__(self, root: Path, given: TrainingData | None = None) -> None:
         """`given` takes the place of what the config names."""
-        self._root, self._given = root, given
+        self._root, self.given = root, given
         self._opened: dict[str | None, TrainingData] = {}
 
     def status(self, policy: Policy) -> DataStatus:
@@ -39,7 +39,7 @@ class DataSource:
 
     def _ask(self, policy: Policy, method: str, call: Callable[[TrainingData], Answer]) -> Answer:
         try:
-            return call(self._given or self._open(policy.data))
+            return call(self._open(policy.data) if self.given is None else self.given)
         except (Refusal, RecipeError) as error:
             raise Refusal(str(error)) from None
         except Exception as error:

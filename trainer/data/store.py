@@ -1,23 +1,94 @@
-"""The built-in annotation store."""
+"""The built-in annotation store as the controller sees it. Nothing here reads an example."""
 
+import sqlite3
 from pathlib import Path
 
+from ...ledger.errors import Refusal
 from ...ledger.values import Case, Receipt
-from .interface import DataStatus, Export
+from .. import disk
+from . import database as db
+from .files import File, added_files, damage_of
+from .interface import DataStatus, Export, ExportedFile
+
+OPEN_CASE = "state IN ('awaiting_review', 'reviewed')"
+# What can be trained goes before what would only wait.
+RANKING = "state = 'reviewed' DESC, urgency DESC, number"
 
 
 class AnnotationStore:
+    """It connects for each call, and so follows a database that is created or restored meanwhile."""
+
     def __init__(self, root: Path) -> None:
         self._root = root
 
     def status(self) -> DataStatus:
-        return DataStatus(generation="")
+        if not db.exists(self._root):
+            return DataStatus(generation="")
+        with db.connected(self._root) as database:
+            return DataStatus(generation=db.generation(database))
 
     def export(self, folder: Path, case: str | None) -> Export:
-        return Export(generation="")
+        if not db.exists(self._root):
+            return Export(generation="")
+        with db.connected(self._root) as database, db.reading(database):
+            generation = db.generation(database)
+            in_use = [
+                (file, _keys_gone(database, file))
+                for file in added_files(database)
+                if _counts(database, file)
+            ]
+            withdrawn = database.execute(
+                "SELECT DISTINCT key FROM removals WHERE NOT silver_only ORDER BY key"
+            )
+            withdrawn = tuple(key for (key,) in withdrawn)
+        files = tuple(self._link(file, without, folder, case) for file, without in in_use)
+        return Export(generation=generation, files=files, withdrawn=withdrawn)
+
+    def _link(self, file: File, without: tuple[int, ...], folder: Path, case: str | None) -> ExportedFile:
+        if damage := damage_of(self._root, file):
+            raise Refusal(damage)
+        # The worker's errors quote these names. Sixty characters fit a name in any script.
+        name = f"{file.number}-{Path(file.name).name[-60:]}"
+        witnesses = {witness: f"{file.number}.{stored}" for witness, stored in (file.witnesses or {}).items()}
+        for stored, target in zip(file.copies, (name, *witnesses.values()), strict=True):
+            disk.link(self._root / db.FILES / stored, folder / target)
+        return ExportedFile(
+            name=name,
+            witnesses=None if file.witnesses is None else witnesses,
+            urgent=case is not None and file.case == case,
+            without=without,
+        )
 
     def priority(self) -> Case | None:
-        return None
+        if not db.exists(self._root):
+            return None
+        with db.connected(self._root) as database:
+            query = f"SELECT id, state FROM cases WHERE {OPEN_CASE} ORDER BY {RANKING} LIMIT 1"
+            row = database.execute(query).fetchone()
+        return Case(id=row[0], reviewed=row[1] == "reviewed") if row else None
 
     def acknowledge(self, receipt: Receipt) -> None:
-        raise NotImplementedError
+        """The first receipt stands. A case that was cancelled during its round stays cancelled."""
+        if not db.exists(self._root):
+            return
+        with db.connected(self._root) as database, db.writing(database):
+            database.execute(
+                f"""UPDATE cases SET round = :round, outcome = :outcome, candidate_sha256 = :candidate_sha256,
+                    state = iif({OPEN_CASE}, 'done', state) WHERE id = :case AND outcome IS NULL""",
+                receipt.model_dump(),
+            )
+
+
+def _counts(database: sqlite3.Connection, file: File) -> bool:
+    query = f"SELECT 1 FROM standing WHERE file = ? AND state NOT IN {db.GONE} LIMIT 1"
+    # Other witnesses in the config may admit what the index has never seen.
+    return file.witnesses is not None or database.execute(query, (file.number,)).fetchone() is not None
+
+
+def _keys_gone(database: sqlite3.Connection, file: File) -> tuple[int, ...]:
+    # The worker itself sets gold above silver, by the config's files as they are and not as last indexed.
+    query = """SELECT DISTINCT key FROM offered WHERE file = ? AND (removal IS NOT NULL OR EXISTS (
+                   SELECT 1 FROM offered AS other WHERE other.key = offered.key AND other.removal IS NULL
+                   AND other.authority > offered.authority AND other.authority != 0
+               )) ORDER BY key"""
+    return tuple(key for (key,) in database.execute(query, (file.number,)))
