@@ -1,4 +1,6 @@
-"""The `elver` script. Someone waits for `exec`, so its plain forms start without loading Typer."""
+"""The `elver` script. People and monitors wait for `exec`, `status` and `health`, so their plain forms
+start without loading Typer. Help and every mistake are left to it.
+"""
 
 import sys
 
@@ -12,13 +14,33 @@ def main() -> None:
         command, options = plain
         run, lease_dir = ((options[name] or [None])[-1] for name in ("--run", "--lease-dir"))
         become(command, run, options["--device"], lease_dir)
+    if look := _plain_look(sys.argv[1:]):
+        from pathlib import Path
+
+        from .errors import run_and_exit
+        from .status_view import show_health, show_status
+
+        name, folder, as_json = look
+        run_and_exit(lambda: (show_status if name == "status" else show_health)(Path(folder), as_json))
     from .main import main
 
     main()
 
 
+def _plain_look(arguments: list[str]) -> tuple[str, str, bool] | None:
+    """The command, the run folder, and whether JSON is wanted."""
+    match arguments:
+        case [name, folder] | [name, folder, "--json"] | [name, "--json", folder] if name in (
+            "status",
+            "health",
+        ) and not folder.startswith("-"):
+            return name, folder, len(arguments) == 3
+        case _:
+            return None
+
+
 def _plain_exec(arguments: list[str]) -> tuple[list[str], dict[str, list[str]]] | None:
-    """The command and the options. Help and every mistake are left to Typer."""
+    """The command and the options."""
     if arguments[:1] != ["exec"]:
         return None
     rest, options = arguments[1:], {name: list[str]() for name in EXEC_OPTIONS}

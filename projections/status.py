@@ -1,12 +1,14 @@
-"""The run in one document, for people and scripts."""
+"""The run in one document, for people and scripts. This module loads without pydantic."""
 
 from collections.abc import Mapping
 from datetime import datetime
-from typing import Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from ..ledger.values import Value
-from .pace import STREAK_LIMIT
-from .state import State
+from .standing import Standing, standing_of
+from .standing import operator_needed as operator_needed
+
+if TYPE_CHECKING:
+    from .state import State
 
 StateName = Literal[
     "waiting_for_gpu",
@@ -19,9 +21,22 @@ StateName = Literal[
     "busy",
 ]
 
+# The controller writes every ten seconds, whatever it waits for.
+SILENCE_LIMIT_SECONDS = 120
 
-class Status(Value):
-    kind: Literal["mova_eel"] = "mova_eel"
+
+class Presence(NamedTuple):
+    """What no log can tell, and is looked at afresh for every status."""
+
+    markers: Mapping[str, str]
+    """Maps PAUSE and STOP to the file that asks for each."""
+    heartbeat_unix: int
+    controller_alive: bool
+    write_trouble: str | None
+
+
+class Status(NamedTuple):
+    kind: Literal["mova_eel"]
     config_sha256: str
     state: StateName
     detail: str
@@ -34,7 +49,8 @@ class Status(Value):
     cooldown_until_unix: float
     installed_sha256: str
     metric: str
-    dev_scores: tuple[float, ...]
+    metric_decimals: int
+    dev_scores: list[float]
     heldout_score: float | None
     floor: float
     below_floor: bool
@@ -47,55 +63,66 @@ class Status(Value):
     seq: int
 
 
-def status_of(
-    state: State, markers: Mapping[str, str], heartbeat_unix: int, controller_alive: bool
-) -> Status:
-    """`markers` maps PAUSE and STOP to the file that asks for each."""
-    name, detail = _activity(state, markers)
-    if state.below_floor and state.policy.plan == "carry":
-        detail += f"; improving candidates are held until one reaches the floor of {state.floor:g}"
-    if waiting := state.awaiting_approval:
-        detail += f"; candidate {waiting.trial.candidate_sha256[:12]} waits for `elver approve RUN`"
-    if not controller_alive and (state.controller == "started" or name == "round_active"):
+class Health(NamedTuple):
+    verdict: Literal["healthy", "not_running", "held_up", "stalled"]
+    detail: str
+
+
+def status_of(standing: Standing, presence: Presence) -> Status:
+    name, detail = _activity(standing, presence.markers)
+    if standing.below_floor and standing.plan == "carry":
+        detail += f"; improving candidates are held until one reaches the floor of {standing.floor:g}"
+    if waiting := standing.awaiting_approval_sha256:
+        detail += f"; candidate {waiting[:12]} waits for `elver approve RUN`"
+    if not presence.controller_alive and (standing.controller == "started" or name == "round_active"):
         detail += "; no controller is running, and `elver run RUN` starts one"
-    last_round = state.pace.next_round - 1 if state.pace.next_round else None
+    if presence.write_trouble:  # a log that cannot be written cannot say so
+        name, detail = "paused", presence.write_trouble
+    last_round = standing.next_round - 1 if standing.next_round else None
     return Status(
-        config_sha256=state.config_sha256,
+        kind="mova_eel",
+        config_sha256=standing.config_sha256,
         state=name,
         detail=detail,
-        round=state.attempt.round if state.attempt else last_round,
-        heartbeat_unix=heartbeat_unix,
-        controller_alive=controller_alive,
-        needs_operator=operator_needed(state) is not None,
-        next_round=state.pace.next_round,
-        reject_streak=state.pace.reject_streak,
-        cooldown_until_unix=state.pace.cooldown_until,
-        installed_sha256=state.installed.sha256,
-        metric=state.recipe.metric.name,
-        dev_scores=state.installed.scores,
-        heldout_score=state.installed.heldout,
-        floor=state.floor,
-        below_floor=state.below_floor,
-        generation_sha256=state.data.generation_sha256,
-        priority_case=state.data.case.id if state.data.case else None,
-        awaiting_approval_sha256=waiting.trial.candidate_sha256 if waiting else None,
-        job_id=state.attempt.job_id if state.attempt else None,
-        plan=state.policy.plan,
-        devices=state.policy.devices,
-        seq=state.seq,
+        round=last_round if standing.open_round is None and not standing.work else standing.open_round,
+        heartbeat_unix=presence.heartbeat_unix,
+        controller_alive=presence.controller_alive,
+        needs_operator=standing.need is not None,
+        next_round=standing.next_round,
+        reject_streak=standing.reject_streak,
+        cooldown_until_unix=standing.cooldown_until,
+        installed_sha256=standing.installed_sha256,
+        metric=standing.metric,
+        metric_decimals=standing.decimals,
+        dev_scores=standing.dev_scores,
+        heldout_score=standing.heldout_score,
+        floor=standing.floor,
+        below_floor=standing.below_floor,
+        generation_sha256=standing.generation_sha256,
+        priority_case=standing.priority_case,
+        awaiting_approval_sha256=waiting,
+        job_id=standing.job_id,
+        plan=standing.plan,
+        devices=standing.devices,
+        seq=standing.seq,
     )
 
 
-def operator_needed(state: State) -> str | None:
-    """Why the run cannot go on by itself, and the way out."""
-    if state.phase == "uncertain":
-        attempt = state.open_attempt
-        index = "" if attempt.round is None else f" {attempt.round}"
-        return f"{attempt.name} is unresolved: {attempt.uncertainty}; see `elver resolve RUN{index}`"
-    pause = state.pace.pause
-    if pause and pause.cause != "disk_full":
-        return f"{pause.detail}; `elver resume RUN` goes on"
-    return None
+def health_of(standing: Standing, presence: Presence, now: float) -> Health:
+    """Waiting for a device, resting, and a pause that an operator asked for are all healthy."""
+    if not presence.controller_alive:
+        cause = f"; also, {standing.need}" if standing.need else ""
+        return Health("not_running", f"no controller is running; `elver run RUN` starts one{cause}")
+    if presence.write_trouble:
+        return Health("held_up", presence.write_trouble)
+    # A controller that has just started has logged that, and may not have written a heartbeat yet.
+    if (silence := now - max(presence.heartbeat_unix, standing.at)) >= SILENCE_LIMIT_SECONDS:
+        return Health("stalled", f"the controller holds the run, but has been silent for {silence:.0f} s")
+    name, detail = _activity(standing, presence.markers)
+    asked_for = presence.markers or standing.paused_until
+    troubled = standing.lack_of_room or standing.condition in ("storage", "blocked", "unknown")
+    held_up = standing.need or (not asked_for and (troubled or name == "waiting_for_review"))
+    return Health("held_up" if held_up else "healthy", f"{name}: {detail}")
 
 
 def marker_detail(path: str) -> str:
@@ -111,45 +138,48 @@ def review_detail(case: str) -> str:
     return f"priority case {case} awaits its reviewed annotation; nothing else is trained meanwhile"
 
 
-def cooldown_detail(state: State) -> str:
-    until = clock_time(state.pace.cooldown_until)
-    if (case := state.data.case) and not case.reviewed:
-        return review_detail(case.id)
-    if state.pace.skipped_streak:
-        return f"fewer than min_new_examples = {state.policy.min_new_examples} are new; waiting for more data"
-    if state.on_plateau:
+def cooldown_detail(state: "State") -> str:
+    return _rest_detail(standing_of(state))
+
+
+def _rest_detail(standing: Standing) -> str:
+    until = clock_time(standing.cooldown_until)
+    if standing.priority_case and standing.awaits_review:
+        return review_detail(standing.priority_case)
+    if standing.skipped_streak:
+        return f"fewer than min_new_examples = {standing.min_new_examples} are new; waiting for more data"
+    if standing.plateau_rounds:
         return (
-            f"plateau: {state.learning.stale_rounds} rounds without progress; resting until {until}, "
+            f"plateau: {standing.plateau_rounds} rounds without progress; resting until {until}, "
             "or until the data or the config changes"
         )
-    if state.pace.reject_streak >= STREAK_LIMIT:
-        return f"cooling down until {until} after {state.pace.reject_streak} rejections in a row"
+    if standing.reject_streak > 1:
+        return f"cooling down until {until} after {standing.reject_streak} rejections in a row"
     return f"cooling down until {until}"
 
 
-def _activity(state: State, markers: Mapping[str, str]) -> tuple[StateName, str]:
-    if (attempt := state.attempt) and state.phase != "uncertain":
-        place = f"running on {attempt.job_started.node}" if attempt.job_started else "queued"
-        job = f", as job {attempt.job_id}, {place}" if attempt.job_id else ""
-        return "busy" if attempt.round is None else "round_active", f"{attempt.name} is open{job}"
-    if need := operator_needed(state):
-        return "paused", need
+def _activity(standing: Standing, markers: Mapping[str, str]) -> tuple[StateName, str]:
+    if standing.work:
+        doubt = f"; {standing.observed}" if standing.condition == "unknown" else ""
+        return "busy" if standing.open_round is None else "round_active", standing.work + doubt
+    if standing.need:
+        return "paused", standing.need
     if "STOP" in markers:
         return "stopped", marker_detail(markers["STOP"])
     if "PAUSE" in markers:
         return "paused", marker_detail(markers["PAUSE"])
-    if state.pace.paused_until:
-        return "paused", f"paused until {clock_time(state.pace.paused_until)}"
-    if state.pace.pause:
-        return "paused", f"{state.pace.pause.detail}; the run goes on once there is room"
-    if state.controller in ("never", "error", "marker", "signal"):
+    if standing.paused_until:
+        return "paused", f"paused until {clock_time(standing.paused_until)}"
+    if standing.lack_of_room:
+        return "paused", f"{standing.lack_of_room}; the run goes on once there is room"
+    if standing.controller in ("never", "error", "marker", "signal"):
         return "stopped", "no controller is running; `elver run RUN` starts one"
-    if (seen := state.observation) and seen.condition in ("storage", "blocked", "hours"):
-        return "paused", seen.detail
-    if (case := state.data.case) and not case.reviewed:
-        return "waiting_for_review", review_detail(case.id)
-    if seen and seen.condition in ("idle", "busy", "unknown"):
-        return "waiting_for_gpu", seen.detail
-    if state.pace.next_round:
-        return "backing_off" if state.on_plateau else "yielding", cooldown_detail(state)
+    if standing.condition in ("storage", "blocked", "hours"):
+        return "paused", standing.observed
+    if standing.priority_case and standing.awaits_review:
+        return "waiting_for_review", review_detail(standing.priority_case)
+    if standing.condition in ("idle", "busy", "unknown"):
+        return "waiting_for_gpu", standing.observed
+    if standing.next_round:
+        return "backing_off" if standing.plateau_rounds else "yielding", _rest_detail(standing)
     return "waiting_for_gpu", "about to look at the device"

@@ -11,21 +11,18 @@ from typing import Self
 
 from ..ledger.errors import Refusal
 from ..ledger.events import ClockJumped, Event, RunCreated
-from ..ledger.log import Log
 from ..projections.history import History
+from ..projections.standing import standing_of
 from ..projections.state import State
-from ..projections.status import Status, status_of
-from . import disk, locks
+from ..projections.status import Presence, Status, status_of
+from . import disk, locks, vitals
 from .clock import Clock
 from .config import read_config
 from .data.interface import TrainingData
 from .data.source import DataSource
-from .storage import refuse_network_volume
+from .vitals import MARKERS as MARKERS
 
-MARKERS = ("PAUSE", "STOP")
 CLOCK_JUMP_SECONDS = 1
-# With less than this free, an append can fail.
-LOG_ROOM_BYTES = 2**16
 
 
 class ReadOnly(Refusal):
@@ -55,14 +52,11 @@ class Run:
         self.clock = clock or Clock()
         self.data = DataSource(self.root, data)
         self.config_path = self.root / "elver.toml"
-        self.controller_lock = self.root / "controller.lock"
+        self.controller_lock = self.root / vitals.CONTROLLER_LOCK
         self.turn_lock = self.root / "turn.lock"
         self.worker_lock = self.root / "worker.lock"
         self.score_cache = self.root / "scores.cache"
-        if not create and not (self.root / "ledger.db").is_file():
-            raise Refusal(f"{root} is not a run folder: it has no ledger.db. `elver init` makes one")
-        refuse_network_volume(self.root)
-        self.history = History(Log(self.root / "ledger.db", create=create), self.clock.now)
+        self.history = History(vitals.open_log(root, create=create), self.clock.now)
         self._ledger_file = os.stat(self.history.log.path)
         self._clock_offset = self.clock.now() - self.clock.elapsed()
         self._clock_seen_at_seq: int | None = None
@@ -79,7 +73,7 @@ class Run:
         return state
 
     def append(self, *events: Event) -> State:
-        self._require_in_place()
+        self.require_in_place()
         # A jump is logged before anything that is timed by the new clock, or that would be moved too.
         if not (events and isinstance(events[0], RunCreated)):
             self.follow_clock()
@@ -114,11 +108,10 @@ class Run:
         return self.root / state.policy.lease_dir
 
     def markers(self, state: State) -> dict[str, str]:
-        paths = (folder / name for folder in (self.lease_dir(state), self.root) for name in MARKERS)
-        return {path.name: str(path) for path in paths if os.path.lexists(path)}
+        return vitals.markers(self.root, state.policy.lease_dir)
 
     def require_writable(self) -> None:
-        self._require_in_place()
+        self.require_in_place()
         if not self.is_writable():
             raise ReadOnly(
                 f"{self.root} is read-only for {operator()}; the run can be read but not changed. "
@@ -128,7 +121,7 @@ class Run:
     def is_writable(self) -> bool:
         return os.access(self.root, os.W_OK) and os.access(self.history.log.path, os.W_OK)
 
-    def _require_in_place(self) -> None:
+    def require_in_place(self) -> None:
         """The open log follows a folder that is moved, but every path would lead elsewhere."""
         with suppress(FileNotFoundError, NotADirectoryError):
             if os.path.samestat(os.stat(self.history.log.path), self._ledger_file):
@@ -154,35 +147,21 @@ class Run:
             watch()
 
     def status(self) -> Status:
-        state = self.state()
-        return self.status_at(state, self._last_heartbeat(state), locks.is_held(self.controller_lock))
+        standing = standing_of(self.state())
+        return status_of(standing, vitals.presence(self.root, standing))
 
     def status_at(self, state: State, heartbeat_unix: int, controller_alive: bool) -> Status:
-        status = status_of(state, self.markers(state), heartbeat_unix, controller_alive)
-        # A log that cannot be written cannot say so.
-        trouble = self._write_trouble() if controller_alive else None
-        return status.but(state="paused", detail=trouble) if trouble else status
-
-    def _write_trouble(self) -> str | None:
-        with suppress(OSError):
-            if os.statvfs(self.root).f_flag & os.ST_RDONLY:
-                return f"the volume of {self.root} is read-only; the run goes on once it can be written"
-            if disk.free_bytes(self.root) < LOG_ROOM_BYTES:
-                return f"the volume of {self.root} is full; the run goes on once there is room"
-        return None
-
-    def _last_heartbeat(self, state: State) -> int:
-        try:
-            return int(json.loads((self.root / "status.json").read_bytes())["heartbeat_unix"])
-        except (OSError, ValueError, KeyError, TypeError):
-            return int(state.at)
+        trouble = vitals.write_trouble(self.root) if controller_alive else None
+        presence = Presence(self.markers(state), heartbeat_unix, controller_alive, trouble)
+        return status_of(standing_of(state), presence)
 
     def write_status(self, status: Status | None = None) -> None:
         """Not synced, and skipped where it fails: it is derived, and is written again soon."""
-        path, partial = self.root / "status.json", self.root / f".status.{os.getpid()}.{time.monotonic_ns()}"
+        path = self.root / vitals.STATUS_FILE
+        partial = self.root / f".status.{os.getpid()}.{time.monotonic_ns()}"
         with suppress(OSError, Moved):
-            self._require_in_place()
-            data = (status or self.status()).model_dump_json().encode() + b"\n"
+            self.require_in_place()
+            data = json.dumps((status or self.status())._asdict()).encode() + b"\n"
             try:
                 partial.write_bytes(data)
                 partial.replace(path)
