@@ -1,7 +1,8 @@
 """Grows a spec for new labels, and carries trained values across."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -21,17 +22,26 @@ def extended(spec: Spec, examples: Sequence[Any]) -> tuple[Spec, str | None]:
     return draft.seal(), extension.news
 
 
+class _Rows(NamedTuple):
+    """How one tensor's rows change, by their positions."""
+
+    taken: list[int]
+    given: list[int]
+    means: Mapping[tuple[int, ...], list[int]]
+    """For some old rows, the new ones that start as their mean."""
+
+
 def carried(state: State, old: Spec, new: Spec) -> State:
-    """What is new starts from its initial value, with no moments."""
+    """What is new has no moments. A named row starts as the recipe says, and the rest as initialised."""
     if old == new:
         return state
-    initial, tensors = new.initial(), new.template().state_dict()
+    tensors, rows = new.template().state_dict(), _changed_rows(old, new)
     trainable = {name: tensor for name, tensor in new.template().named_parameters() if tensor.requires_grad}
-    rows = [spec.recipe.row_names(spec.blueprint) for spec in (old, new)]
 
     def weights(table: Table) -> Table:
-        fresh = {name: tensors[name].clone() for name in {*initial, *table} if name in tensors}
-        return _filled(fresh, table, *rows)
+        fresh = dict(new.initial())
+        fresh |= {name: tensors[name].clone() for name in (table.keys() & tensors.keys()) - fresh.keys()}
+        return _filled(fresh, table, rows)
 
     # A basis spans a matrix's columns, so it and the moments in it last only while those stay.
     lasting = {
@@ -40,10 +50,11 @@ def carried(state: State, old: Spec, new: Spec) -> State:
         if name in trainable and len(basis) == trainable[name].shape[1]
     }
     lost = state.bases.keys() - lasting
+    kept_rows = {name: change._replace(means={}) for name, change in rows.items()}
 
     def moments(table: Table) -> Table:
         zeros = {name: torch.zeros_like(tensor) for name, tensor in trainable.items()}
-        return _filled(zeros, {name: table[name] for name in table.keys() - lost}, *rows)
+        return _filled(zeros, {name: table[name] for name in table.keys() - lost}, kept_rows)
 
     return State(
         weights(state.parameters),
@@ -56,22 +67,36 @@ def carried(state: State, old: Spec, new: Spec) -> State:
     )
 
 
-def _filled(
-    fresh: dict[str, Tensor],
-    trained: Table,
-    old_rows: Mapping[str, Sequence[str]],
-    new_rows: Mapping[str, Sequence[str]],
-) -> Table:
+def _changed_rows(old: Spec, new: Spec) -> dict[str, _Rows]:
+    recipe, blueprint = old.recipe, old.blueprint
+    before, after = recipe.row_names(blueprint), recipe.row_names(new.blueprint)
+    changes: dict[str, _Rows] = {}
+    for name in before.keys() & after.keys():
+        places = {row: place for place, row in enumerate(before[name])}
+        everything = tuple(places.values())
+        change = changes[name] = _Rows([], [], means := defaultdict[tuple[int, ...], list[int]](list))
+        for place, row in enumerate(after[name]):
+            if row in places:
+                change.taken.append(places[row])
+                change.given.append(place)
+            else:
+                first = recipe.first_rows(blueprint, name, row)
+                if sources := everything if first is None else tuple(places[source] for source in first):
+                    means[sources].append(place)
+    return changes
+
+
+def _filled(fresh: dict[str, Tensor], trained: Table, rows: Mapping[str, _Rows]) -> Table:
     for name in fresh.keys() & trained.keys():
-        source, target = trained[name], fresh[name]
+        target = fresh[name]
+        source = trained[name].to(target)
         if source.ndim != target.ndim:
             raise RecipeError(f"extend changed the number of dimensions of {name}")
         common = tuple(map(slice, map(min, source.shape, target.shape)))
-        if name in old_rows and name in new_rows:
-            places = {row: place for place, row in enumerate(new_rows[name])}
-            pairs = [(place, places[row]) for place, row in enumerate(old_rows[name]) if row in places]
-            taken, given = torch.tensor(pairs, dtype=torch.long).reshape(-1, 2).T
-            target[(given, *common[1:])] = source[(taken, *common[1:])]
+        if change := rows.get(name):
+            target[(change.given, *common[1:])] = source[(change.taken, *common[1:])]
+            for sources, places in change.means.items():
+                target[(places, *common[1:])] = source[(list(sources), *common[1:])].mean(0)
         else:
             target[common] = source[common]
     return fresh

@@ -3,30 +3,28 @@
 import hashlib
 import re
 from array import array
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from .reader import Reader, digest
 
-_COUNTER = re.compile(r"(s|sent|sentence|id|row|ex|example)?[-_ ]?\d+", re.IGNORECASE)
-# Two files that share this many ids, mostly for unrelated inputs, just number their examples alike.
+# Longer numbers are keys, not positions in a file.
+_NUMBER = r"0*[0-9]{1,6}(?![0-9])"
+_COUNTED = r"(?:[a-z]|sent|sentence|id|no|row|line|doc|par|seg|item|ex|example|sample)?"
+# 17, s17, doc2-s17: any file may count like this.
+_COUNTER = re.compile(rf"(?:{_COUNTED}[-_.:#/ ]?{_NUMBER}[-_.:/]?){{1,3}}", re.IGNORECASE)
+# dev-17, 0017.train: a name, unless two files turn out to number unrelated inputs alike.
+_NUMBERED = re.compile(rf"([^0-9]*){_NUMBER}([^0-9]*)")
 COLLIDING_IDS = 10
+RESEMBLANCE = 2 / 3
 
 
 def resemble(key: str, other: str) -> bool:
     """Whether two input keys are one text before and after an edit."""
     first, second = ({text[at : at + 3] for at in range(max(1, len(text) - 2))} for text in (key, other))
-    return len(first & second) > len(first | second) / 2
-
-
-def same_by_id(keys: Mapping[str, str], others: Mapping[str, str]) -> set[str]:
-    """Of two files' input keys by id, the ids that name the same example in both."""
-    shared = keys.keys() & others.keys()
-    unrelated = {name for name in shared if not resemble(keys[name], others[name])}
-    if len(unrelated) >= max(COLLIDING_IDS, min(len(keys), len(others)) / 2):
-        return shared - unrelated
-    return shared - set(filter(_COUNTER.fullmatch, unrelated))
+    return len(first & second) > RESEMBLANCE * len(first | second)
 
 
 class ScoredSets:
@@ -43,13 +41,36 @@ class ScoredSets:
     def leaks(self, examples: Sequence[Any], keys: Sequence[str]) -> list[bool]:
         """For each example of one file, whether it is a scored one by its input key or its id."""
         ids = list(map(self._reader.example_id, examples))
-        by_id = _by_id(ids, keys)
-        same = {name for scored in self._keys_by_id for name in same_by_id(by_id, scored)}
-        return [key in self._keys or name in same for key, name in zip(keys, ids, strict=True)]
+        same = {position for scored in self._keys_by_id for position in _same_by_id(ids, keys, scored)}
+        return [key in self._keys or position in same for position, key in enumerate(keys)]
 
 
 def _by_id(ids: Iterable[str | None], keys: Sequence[str]) -> dict[str, str]:
-    return {name: key for name, key in zip(ids, keys, strict=True) if name}
+    """An id that stands for several inputs names none."""
+    pairs = {(name, key) for name, key in zip(ids, keys, strict=True) if name}
+    inputs = Counter(name for name, _ in pairs)
+    return {name: key for name, key in pairs if inputs[name] == 1}
+
+
+def _same_by_id(ids: Sequence[str | None], keys: Sequence[str], scored: dict[str, str]) -> list[int]:
+    """The positions whose id names the same example as it does in `scored`, rather than colliding."""
+    same: list[int] = []
+    series: dict[tuple[str, ...], list[tuple[int, bool]]] = defaultdict(list)
+    for position, name in enumerate(ids):
+        if name is None or name not in scored:
+            continue
+        related = resemble(keys[position], scored[name])
+        if _COUNTER.fullmatch(name):
+            same += [position] * related
+        elif numbered := _NUMBERED.fullmatch(name):
+            series[numbered.groups()].append((position, related))
+        else:
+            same.append(position)
+    for shared in series.values():
+        unrelated = sum(not related for _, related in shared)
+        collide = unrelated >= COLLIDING_IDS and unrelated > len(shared) / 2
+        same += [position for position, related in shared if related or not collide]
+    return same
 
 
 @dataclass
@@ -67,12 +88,13 @@ class Selection:
     silver_refused: int = 0
     silver_words_corrected: int = 0
 
-    def take(self, examples: Sequence[Any], without: set[int], *, urgent: bool = False) -> set[int]:
-        """Add one file, less the input keys whose digest is in `without`. Returns the other keys' digests."""
+    def take(self, examples: Sequence[Any], *without: Container[int], urgent: bool = False) -> set[int]:
+        """Add one file, less the input keys whose digest is in any of `without`. Returns the others."""
         reader, offered = self.reader, set[int]()
         keys = list(map(reader.input_key, examples))
         for example, key, leak in zip(examples, keys, self.scored.leaks(examples, keys), strict=True):
-            if (key_digest := digest(key)) in without:
+            key_digest = digest(key)
+            if any(key_digest in digests for digests in without):
                 continue
             offered.add(key_digest)
             if leak:

@@ -12,9 +12,11 @@ from elver.trainer.commands.fit import fit
 from elver.trainer.commands.predict import installed_model
 from elver.trainer.commands.serve import controller_for
 from elver.trainer.decide import Train
+from elver.trainer.inputs import scored_sets, source
 from elver.trainer.run import Run
 from elver.trainer.worker import scores
-from elver.trainer.worker.data import load_model
+from elver.trainer.worker.data import load_model, training_set
+from elver.trainer.worker.working import Working
 from support.world import ScriptedClock
 
 
@@ -59,6 +61,20 @@ def test_rounds_add_up_until_data_is_retracted_or_the_state_is_damaged(controlle
     assert damaged.resumed_state_sha256 is None and damaged.outcome != "failed"
 
 
+def test_news_comes_first_even_without_a_working_state(tiny_run):
+    train, news = tiny_run / "train.conllu", generate_treebank(5, 9)
+    with Run(tiny_run) as run:
+        state, parent = run.state(), installed_model(run)
+    train.write_text(train.read_text() + news)
+    scored = scored_sets(tiny_run, state.policy, state.pins, {})
+    training = training_set(scored.but(train=(source(train, disk.sha256(train)),)), parent.spec)
+    listing = tiny_run / "snapshots" / state.data.trained_generation_sha256
+    owed = Working.fresh(parent, training, listing).position.owed
+    assert not owed[:-5].any() and owed[-5:].all()
+    listing.write_bytes(listing.read_bytes()[:-3])
+    assert not Working.fresh(parent, training, listing).position.owed.any()
+
+
 def test_the_candidate_is_the_running_average_and_only_installs_meet_the_heldout_set(controller):
     summary = next_round(controller)
     folder = controller.run.root / "rounds" / "round-00000000"
@@ -83,8 +99,6 @@ def test_unchanged_data_is_not_read_again_and_a_fit_resets_the_state(controller)
 
 
 def test_the_installed_model_is_not_scored_again(tiny_run, monkeypatch):
-    from elver.trainer.inputs import scored_sets
-
     with Run(tiny_run) as run:
         state = run.state()
         dataset, model = scored_sets(run.root, state.policy, state.pins, {}), installed_model(run)

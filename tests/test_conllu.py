@@ -1,5 +1,6 @@
 """CoNLL-U as people save it is read and kept; anything else gets a message with its line."""
 
+import json
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,6 +11,9 @@ from hypothesis import strategies as st
 from elver.recipes.errors import BadData
 from elver.recipes.parser import conllu
 from elver.recipes.parser.conllu import DEPREL, FORM, HEAD, UPOS, XPOS, read_sentences, read_trees
+from elver.recipes.parser.reader import TreeReader
+from elver.recipes.selection import ScoredSets, Selection
+from support.in_process import call
 
 SAMPLE = (
     "# newdoc id = a\n"
@@ -152,6 +156,29 @@ def test_a_damaged_file_gives_whole_trees_or_a_message(saved, edits):
     for start, length, patch in edits:
         data[start : start + length] = patch
     with suppress(BadData):
-        for sentence in read_trees(saved(bytes(data))):
-            heads = [int(head) for head in sentence.column(HEAD)]
-            assert heads.count(0) == 1 and max(heads) <= len(heads)
+        for tree in TreeReader().read(saved(bytes(data))):
+            assert tree.heads.count(0) == 1 and max(tree.heads) <= len(tree.forms)
+
+
+def test_a_file_that_cannot_be_read_is_named(tmp_path):
+    for path, reason in ((tmp_path / "absent", "No such file"), (tmp_path, "Is a directory")):
+        with pytest.raises(BadData, match=f"{path}: cannot be read: {reason}"):
+            list(read_trees(path))
+
+
+def test_an_overlong_sentence_is_not_trained_on_but_is_parsed_and_scored(tiny_run, tmp_path):
+    path = tmp_path / "long.conllu"
+    path.write_text("".join(word(n + 1, n) for n in range(300)))
+    reader = TreeReader()
+    selection = Selection(reader, ScoredSets(reader, []))
+    selection.take(list(reader.read(path)))
+    assert (selection.examples, selection.too_long) == ([], 1)
+    assert json.loads(call("eval", tiny_run, path, "--json").stdout)["words"] == 300
+    path.write_text(call("parse", tiny_run, path).stdout)
+    assert [len(tree.heads) for tree in reader.read(path)] == [300]
+
+
+def test_a_sentence_needs_no_id_text_or_tags(saved):
+    text = "# sent_id=a = b\n" + ROOT + "\n# sent_id =\n# text\n" + word(1, 0, "10 000", upos="_")
+    first, second = TreeReader().read(saved(text))
+    assert (first.id, second) == ("a = b", (["10 000"], ["_"], ["_"], [0], ["dep"], None))

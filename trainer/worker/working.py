@@ -4,6 +4,7 @@ import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from ...recipes.extension import carried
@@ -21,8 +22,11 @@ class Working:
     position: Position
 
     @classmethod
-    def fresh(cls, parent: Model, training: TrainingSet) -> "Working":
+    def fresh(cls, parent: Model, training: TrainingSet, trained_listing: Path | None = None) -> "Working":
+        """What the listing of the parent's data lacks is news. Without a listing, nothing is."""
         state = carried(State.starting_from(parent.weights), parent.spec, training.spec)
+        if trained_listing and disk.sha256_if_present(trained_listing) == trained_listing.name:
+            return cls(state, Position.after(np.fromfile(trained_listing, np.int64), training.fingerprints))
         return cls(state, Position.start(len(training.corpus)))
 
 
