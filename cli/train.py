@@ -140,9 +140,8 @@ def fit(
             raise Refusal(f"{stop.detail}; the weights are unchanged") from None
         metric = run.state().recipe.metric
     if isinstance(ending, ev.Held) and ending.reason == "awaiting_approval":
-        say(
-            f"The fit scores dev {metric.name} {figure(ending.trial.after[0], metric.decimals)}: {ending.detail}."
-        )
+        score = figure(ending.trial.after[0], metric.decimals)
+        say(f"The fit scores dev {metric.name} {score}: {ending.detail}.")
         return
     if not isinstance(ending, ev.Installed):
         raise Refusal(f"fit {ending.kind}: {getattr(ending, 'detail', '')}; the weights are unchanged")

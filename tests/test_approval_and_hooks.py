@@ -7,9 +7,10 @@ import pytest
 from elver.ledger.errors import Refusal
 from elver.trainer import disk
 from elver.trainer.commands.approve import approve, decline
-from elver.trainer.commands.markers import pause, resume
+from elver.trainer.commands.markers import resume, set_marker
 from elver.trainer.commands.verify import verify
-from elver.trainer.commands.weights import earlier_weights, rollback
+from elver.trainer.commands.weights import rollback
+from elver.trainer.earlier import earlier_weights
 from elver.trainer.worker import messages as msg
 from support.in_process import call, refusal
 from support.world import weights_bytes
@@ -27,7 +28,7 @@ def test_a_passing_candidate_waits_unpruned_while_rounds_go_on_and_is_then_insta
 
     assert "80.00 -> 81.00" in call("approve", world.root, 0).stdout
     assert disk.sha256(world.model) == first.candidate_sha256 == world.state.installed.sha256
-    assert earlier_weights(world.run)[-1].origin == "round 0" and verify(world.run).ok
+    assert earlier_weights(world.run.history)[-1].origin == "round 0" and verify(world.run).ok
     assert "no candidate waits" in refusal("approve", world.root)
 
 
@@ -97,7 +98,7 @@ def test_on_pause_runs_once_for_each_pause_with_its_reason(make_world):
     world.controller.step()
     resume(world.run)
     world.play(81.0)
-    pause(world.run)
+    set_marker(world.run, "PAUSE")
     for _ in range(3):
         world.start().controller.step()
     failure, marker = (world.root / "seen").read_text().splitlines()

@@ -41,7 +41,7 @@ class Subject:
         train, dev = ([root / name for name in names] for names in (policy.train, policy.dev))
         if not train:
             raise Refusal(
-                "this run has no training files; name some: elver check --recipe RECIPE --train FILE --dev FILE"
+                "this run has no training files; give --recipe, --train and --dev instead"
             )
         recipe = user_code.located(policy.recipe, root)
         folder = command_folder(root, policy)
@@ -65,7 +65,7 @@ def check(subject: Subject) -> Iterator[str]:
             device=CPU,
             overrides=_TRIAL_SETTINGS | {"lease_dir": str(root / "leases")},
         )
-        yield f"init: {created.examples:,} training {created.unit}; left out {created.left_out:,} that occur in a dev set"
+        yield f"init: {created.examples:,} training {created.unit}, and {created.left_out:,} left out as leaks"
         with Run(root) as run, controller_for(run) as controller:
             try:
                 serve(controller, rounds=1)
@@ -85,7 +85,7 @@ def check(subject: Subject) -> Iterator[str]:
 def _parts(subject: Subject) -> Iterator[str]:
     recipe = find_recipe(subject.recipe, subject.options)
     direction = "higher" if recipe.higher_is_better else "lower"
-    yield f"load: the metric is {recipe.metric}, {direction} is better, and the tolerance is {recipe.tolerance:g}"
+    yield f"load: {recipe.metric}, where {direction} is better, with a tolerance of {recipe.tolerance:g}"
     examples, again = (
         [example for path in subject.train for example in read_file(recipe, path)] for _ in range(2)
     )
