@@ -9,6 +9,12 @@ from .values import Seed, Value
 
 DEFAULT_MODEL = "model/model.safetensors"
 YEAR_SECONDS = 365 * 86_400
+ANY_GPU = "gpu"
+"""The device of a run on Slurm, which chooses the GPU for each job."""
+# With these a job could be lost, repeated or spread over nodes.
+OWN_SBATCH_OPTIONS = frozenset(
+    "array chdir clusters error job-name nodes output parsable quiet requeue test-only wait wrap".split()  # noqa: SIM905
+)
 
 PathText = Annotated[str, StringConstraints(min_length=1, pattern=r"^[^\x00]*$")]
 Paths = Annotated[list[PathText], Field(min_length=1)]
@@ -16,6 +22,13 @@ Command = list[Annotated[str, StringConstraints(pattern=r"^[^\x00]*$")]]
 Name = Annotated[str, StringConstraints(pattern=r"^[\w.-]*\w[\w.-]*$", max_length=100)]
 Seconds = Annotated[float, Field(gt=0, le=YEAR_SECONDS)]
 Device = Annotated[str, StringConstraints(pattern=DEVICE_PATTERN)]
+OneDevice = Annotated[str, StringConstraints(pattern=f"{DEVICE_PATTERN}|^{ANY_GPU}$")]
+Line = Annotated[str, StringConstraints(pattern=r"^[^\x00-\x1f]+$")]
+# sbatch reads % and \ in a path as a pattern, and has its own rules for quotes.
+SharedFolder = Annotated[str, StringConstraints(pattern=r"""^/[^\x00-\x1f%\\'"]*$""")]
+SlurmName = Annotated[str, StringConstraints(pattern=r"^[\w.,:+@-]+$", max_length=200)]
+SbatchOption = Annotated[str, StringConstraints(pattern=r"^[a-z][a-z-]*$")]
+Minutes = Annotated[int, Field(ge=1, le=YEAR_SECONDS // 60)]
 Hours = Annotated[
     str, StringConstraints(pattern=r"^([01][0-9]|2[0-3]):[0-5][0-9]-(([01][0-9]|2[0-3]):[0-5][0-9]|24:00)$")
 ]
@@ -42,8 +55,8 @@ class Policy(Value):
     installer_lock: Name = Field(
         ".elver-model.lock", description="The lock beside the installed weights that every installer takes."
     )
-    device: Device | Annotated[list[Device], Field(min_length=1)] = Field(
-        description='"cpu", a GPU\'s UUID, or a list of UUIDs.'
+    device: OneDevice | Annotated[list[Device], Field(min_length=1)] = Field(
+        description='"cpu", a GPU\'s UUID, or a list of UUIDs. On Slurm, "cpu" or "gpu".'
     )
 
     floor: float = Field(description="Nothing that scores worse on the first dev set is installed.")
@@ -93,6 +106,40 @@ class Policy(Value):
     )
     low_priority: bool = Field(True, description="Give rounds a low CPU and I/O priority.")
 
+    placement: Literal["local", "slurm"] = Field("local", description="Where rounds and fits run.")
+    slurm_folder: SharedFolder | None = Field(
+        None, description="A folder that the nodes see too: an absolute path without % or quotes."
+    )
+    slurm_partition: SlurmName | None = Field(None, description="The partition, or several with commas.")
+    slurm_qos: SlurmName | None = Field(None, description="The jobs' quality of service.")
+    slurm_account: SlurmName | None = Field(None, description="The account that jobs are charged to.")
+    slurm_gpus: (
+        Annotated[int, Field(ge=1)] | Annotated[str, StringConstraints(pattern=r"^[\w.-]+:[1-9]\d*$")]
+    ) = Field(
+        1, description='GPUs for a job where device is "gpu": a number, or with a type, as in "a100:1".'
+    )
+    slurm_cpus: int = Field(1, ge=1, description="CPUs for a job.")
+    slurm_memory_gb: float | None = Field(
+        None, ge=0.01, description="Memory for a job, if not the partition's default."
+    )
+    slurm_minutes: Minutes | None = Field(
+        None, description="A round's time limit, if not the sum of its slice and its budgets."
+    )
+    slurm_fit_minutes: Minutes | None = Field(
+        None, description="A fit's time limit, if not the partition's default."
+    )
+    slurm_options: dict[SbatchOption, Line | int | bool] = Field(
+        {}, description='Further options of sbatch, as in { constraint = "ampere", nice = 100 }.'
+    )
+    slurm_setup: list[Line] = Field(
+        [], description='Shell lines that a job runs first, as in ["module load cuda"].'
+    )
+    slurm_python: Line | None = Field(
+        None, description="The shell command for Python on the nodes, if not the controller's own."
+    )
+    slurm_poll_seconds: float = Field(30, ge=1, le=600, description="Time between questions to Slurm.")
+    slurm_file_seconds: Seconds = Field(90, description="How late the shared folder may show a file.")
+
     min_free_gb: float = Field(10, ge=0, description="No round starts with less free on any volume written.")
     max_run_gb: float = Field(50, gt=0, description="No round starts while the run folder is larger.")
     keep_rounds: int = Field(8, ge=1, description="Finished round folders to keep.")
@@ -122,4 +169,20 @@ class Policy(Value):
             raise ValueError("witnesses must name at least two parsers, each once")
         if len(set(self.devices)) < len(self.devices) or (CPU in self.devices and len(self.devices) > 1):
             raise ValueError("device must be the CPU alone, or GPUs that each stand once")
+        return self
+
+    @model_validator(mode="after")
+    def _check_placement(self) -> Self:
+        if self.placement == "local":
+            if self.device == ANY_GPU:
+                raise ValueError('device = "gpu" needs placement = "slurm"; name a local GPU by its UUID')
+            return self
+        if self.device not in (CPU, ANY_GPU):
+            raise ValueError('device must be "cpu" or "gpu" under placement "slurm", which picks the GPU')
+        if not self.slurm_folder:
+            raise ValueError('placement "slurm" needs slurm_folder, a folder that the nodes see too')
+        if self.slurm_minutes and self.slurm_minutes * 60 <= self.slice_seconds:
+            raise ValueError("slurm_minutes must leave room for slice_seconds, and for loading and scoring")
+        if taken := OWN_SBATCH_OPTIONS.intersection(self.slurm_options):
+            raise ValueError(f"slurm_options cannot set {min(taken)}, on which Elver depends")
         return self

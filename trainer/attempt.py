@@ -1,43 +1,74 @@
-"""Carries a reserved round or fit to its end: worker, gates, install."""
+"""Carries a reserved round or fit to its end, wherever it trains: job, gates, install."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
 from ..ledger import events as ev
+from ..ledger.policy import ANY_GPU
 from ..ledger.values import Weights
-from ..projections.retention import attempt_folder, state_file
+from ..projections.retention import attempt_folder, snapshot_path, state_file
 from ..projections.state import State
 from . import disk, folders, inputs, vault
-from .devices.lease import held_by_caller, lease_path
 from .gates import Hold, Reject, gates_of, judge, made_progress
-from .install import ParentChanged, ending_fields, install
+from .install import ParentChanged, ending_fields, install, staged_path
+from .placement import OnProgress, Placement, Trainable
 from .plans import checkpoint_seconds
 from .preparation import Prepared
 from .run import Run
 from .worker import messages as msg
-from .worker.client import Interrupted, Watch, Worker, unwatched
+from .worker.client import Interrupted, Watch
 
 
 def run_attempt(
     run: Run,
-    reservation: ev.RoundReserved | ev.FitReserved,
+    reservation: Trainable,
     prepared: Prepared,
-    worker: Worker,
+    placement: Placement,
     watch: Watch,
-    on_progress: Callable[[msg.Progress], None] = lambda progress: None,
-    on_failure: Watch = unwatched,
+    on_progress: OnProgress = lambda progress: None,
 ) -> State:
     """Needs the run's turn. If this raises, the attempt stays open and is settled like any other."""
-    state = run.append(reservation, prepared.started)
-    folder = run.root / attempt_folder(reservation)
+    with placement.hosting(run.state(), reservation) as perform:
+        state = run.append(reservation, prepared.started)
+
+        def train() -> msg.Result:
+            folders.claim(state, run.root / attempt_folder(reservation))
+            return perform(_job(run, state, reservation, prepared.dataset), watch, on_progress)
+
+        return _end(run, state, reservation, train)
+
+
+def rejoin_attempt(run: Run, state: State, placement: Placement, watch: Watch) -> State:
+    """Needs the run's turn. The attempt stays open, with no job left, where it is for `settle` to close."""
+    reservation = state.open_attempt.reservation
+    if state.phase != "working" or not isinstance(reservation, Trainable):
+        return state
+
+    def cancel() -> None:
+        watch()
+        raise Interrupted("pause", 'recovery = "manual"')
+
+    with placement.rejoining(state) as rejoin:
+        if rejoin is None:
+            return run.state()
+        if state.policy.recovery == "manual":
+            with suppress(Interrupted):
+                rejoin(cancel)
+            return run.state()
+        disk.remove(staged_path(run, state))  # with no intent logged, it is no witness
+        return _end(run, state, reservation, lambda: rejoin(watch))
+
+
+def _end(run: Run, state: State, reservation: Trainable, train: Callable[[], msg.Result | None]) -> State:
+    folder, device = run.root / attempt_folder(reservation), _device_of(reservation)
     try:
-        folders.claim(state, folder)
-        result = worker.run(_job(run, state, reservation, prepared.dataset), watch, on_progress)
-        match result:
-            case msg.Trained() if result.trial.device != _device_of(reservation):
-                detail = f"training ran on {result.trial.device}, not on {_device_of(reservation)}"
-                return _fail(run, "wrong_device", detail)
+        match result := train():
+            case None:
+                return run.state()
+            case msg.Trained() if not _is_device(result.trial.device, device):
+                return _fail(run, "wrong_device", f"training ran on {result.trial.device}, not on {device}")
             case msg.Trained():
                 return _conclude(run, state, result, folder / folders.CANDIDATE_FILE)
             case msg.LeaseTaken():
@@ -46,8 +77,6 @@ def run_attempt(
                     ev.Deferred(**ending_fields(run, state), reason="lease_lost", detail=detail)
                 )
             case msg.Failure():
-                if result.reason in ("out_of_memory", "crashed", "wrong_device"):
-                    on_failure()
                 return _fail(run, result.reason, result.detail)
             case _:
                 return _fail(run, "crashed", f"the worker answered {result.kind}")
@@ -75,16 +104,18 @@ def _fail(run: Run, reason: ev.FailureReason, detail: str) -> State:
     return run.append(ev.Failed(**ending_fields(run, run.state()), reason=reason, detail=detail))
 
 
-def _device_of(reservation: ev.RoundReserved | ev.FitReserved) -> str:
+def _is_device(used: str, asked: str) -> bool:
+    any_gpu = asked == ANY_GPU and all(name.startswith("GPU-") for name in used.split(" and "))
+    return any_gpu or used == asked
+
+
+def _device_of(reservation: Trainable) -> str:
     return reservation.reading.device if isinstance(reservation, ev.RoundReserved) else reservation.device
 
 
-def _job(
-    run: Run, state: State, reservation: ev.RoundReserved | ev.FitReserved, dataset: msg.Dataset
-) -> msg.Train:
+def _job(run: Run, state: State, reservation: Trainable, dataset: msg.Dataset) -> msg.Train:
     policy, working = state.policy, state.learning.working
-    device, is_round = _device_of(reservation), isinstance(reservation, ev.RoundReserved)
-    lease, resume = lease_path(run.lease_dir(state), device), None
+    is_round, resume = isinstance(reservation, ev.RoundReserved), None
     if working and reservation.experiment.plan == "carry":
         resume = inputs.source(run.root / state_file(working.round), working.sha256)
     return msg.Train(
@@ -97,8 +128,9 @@ def _job(
         cache=run.score_cache,
         experiment=reservation.experiment,
         gates=gates_of(state),
-        device=device,
-        lease=None if not is_round and held_by_caller(lease) else lease,
+        device=_device_of(reservation),
+        lease=None,
+        trained_listing=run.root / snapshot_path(state.data.trained_generation_sha256),
         checkpoint_seconds=checkpoint_seconds(state),
         gpu_memory_gb=policy.gpu_memory_gb if is_round else None,
         low_priority=policy.low_priority and is_round,
@@ -108,7 +140,7 @@ def _job(
 
 def _conclude(run: Run, state: State, result: msg.Trained, candidate: Path) -> State:
     trial = result.trial
-    disk.sync(candidate)
+    disk.sync_tree(candidate)
     disk.sync(candidate.parent)
     parent = trial.actual_parent_sha256
     if parent != state.installed.sha256 and parent == disk.sha256_if_present(run.model_path(state)):

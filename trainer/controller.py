@@ -12,15 +12,18 @@ from ..ledger.errors import CorruptLog, Refusal
 from ..projections.rounds import Summary
 from ..projections.state import State
 from ..projections.status import marker_detail
-from . import follow_ups, inputs, prune, snapshots, storage
-from .attempt import run_attempt
+from . import follow_ups, inputs, prune, snapshots
+from .attempt import rejoin_attempt, run_attempt
 from .decide import Action, Append, Do, Inputs, Prune, Seen, Stop, Train, Wait, decide, interruption
 from .devices.probe import Probe
 from .heartbeat import Heartbeat
 from .observations import Observations
+from .placement import LocalPlacement, Placement
 from .preparation import Prepared, adopt_live_weights, adopt_recipe, log_new_data, prepare
 from .run import Moved, ReadOnly, Run
 from .settle import settle
+from .slurm.placement import SlurmPlacement
+from .slurm.scheduler import NoAnswer
 from .worker.client import Interrupted, Worker
 
 SAME_INPUTS_RETRY_SECONDS = 300
@@ -48,7 +51,12 @@ class Controller:
     ) -> None:
         self.run = run
         self.stop_requested = False
-        self._probe, self._worker = probe, worker
+        self._worker = worker
+        self._placements: dict[str, Placement] = {
+            "local": LocalPlacement(run, probe, worker),
+            "slurm": SlurmPlacement(run, worker),
+        }
+        self._placement = self._placements["local"]
         self._on_round, self._on_note = on_round, on_note
         self._hashes, self._observations, self._heartbeat = inputs.Hashes(), Observations(run), Heartbeat(run)
         self._prepared: tuple[Inputs, Prepared] | None = None
@@ -79,6 +87,7 @@ class Controller:
     def step(self) -> Result:
         """Do whatever upkeep is due, and then run one round or say why not."""
         try:
+            self.run.history.log.checkpoint()
             with self.run.turn(self._watch_between_rounds):
                 result = self._step_in_turn()
                 self._run_hooks()
@@ -90,7 +99,7 @@ class Controller:
             advice = "free some space, or check the volume and its permissions"
             result = Blocked(f"cannot write in {self.run.root}: {error}; {advice}", bad_input=False)
         if not (isinstance(result, Wait) and result.condition in ("idle", "busy", "unknown")):
-            self._probe.withdraw()
+            self._placement.withdraw()
         self._heartbeat.beat(unlogged_news=isinstance(result, Blocked) and not result.bad_input)
         return result
 
@@ -100,6 +109,9 @@ class Controller:
             seen = Seen(self.run.clock.now(), {})
             while True:
                 state = self.run.state()
+                if (placement := self._placements[state.policy.placement]) is not self._placement:
+                    self._placement.withdraw()
+                    self._placement = placement
                 seen = replace(seen, now=self.run.clock.now(), markers=self.run.markers(state))
                 performed = self._perform(decide(state, seen), state, seen)
                 if not isinstance(performed, Seen):
@@ -107,6 +119,9 @@ class Controller:
                 seen = performed
         except (CorruptLog, Moved):
             raise
+        except NoAnswer as silence:
+            self._observations.note("unknown", silence.cause, str(silence))
+            return Wait(str(silence), "unknown", silence.cause, self.run.state().policy.slurm_poll_seconds)
         except Refusal as refusal:
             self._observations.note("blocked", str(refusal), str(refusal))
             return Blocked(str(refusal), bad_input=True)
@@ -123,11 +138,11 @@ class Controller:
             case Do.CHECK_FOLDERS:
                 return replace(seen, unsafe_paths=prune.unsafe_paths(run, state))
             case Do.MEASURE_STORAGE:
-                return replace(seen, storage=storage.measure(run.root, run.model_path(state)))
+                return replace(seen, storage=self._placement.storage(state))
             case Do.PROBE if state.observation and self._observations.looking_away():
                 return Wait(state.observation.detail, cause=state.observation.cause)
             case Do.PROBE:
-                return replace(seen, reading=self._probe.read(state.policy, run.lease_dir(state)))
+                return replace(seen, reading=self._placement.read(state))
             case Do.PREPARE_DATA:
                 with self._unless_just_refused(seen) as found:
                     self._prepare(state, found)
@@ -150,7 +165,13 @@ class Controller:
             case Do.RUN_HOOKS:
                 self._run_hooks()
             case Do.SETTLE:
-                self._report(state, settle(run, state))
+                reservation = state.open_attempt.reservation
+                after = rejoin_attempt(run, state, self._placement, self._watch_round)
+                if after.attempt or not isinstance(reservation, ev.RoundReserved):
+                    self._report(state, settle(run, after) if after.attempt else after)
+                else:
+                    self._after_round(state, after)
+                    return Train(reservation)
             case Do.FINISH_PRUNING:
                 prune.finish_pruning(run, state)
             case Prune(paths):
@@ -186,7 +207,7 @@ class Controller:
                 self.run.data.status(policy).generation,
             )
             hint = inputs.hint_of(policy, state.pins, files, generation, case.id if case else None)
-        return Inputs(state.config_sha256, self._hashes.of(model), sources, case, hint)
+        return Inputs(state.config_sha256, self._hashes.of_weights(model), sources, case, hint)
 
     @contextmanager
     def _unless_just_refused(self, seen: Seen) -> Generator[Inputs]:
@@ -210,25 +231,18 @@ class Controller:
 
     def _train(self, state: State, reservation: ev.RoundReserved) -> None:
         assert self._prepared
-        run, (found, prepared) = self.run, self._prepared
+        found, prepared = self._prepared
         self._observations.round_begins()
-        with self._probe.guarding(reservation.reading, state.policy, run.lease_dir(state)) as guard:
-
-            def watch() -> None:
-                guard.check()
-                self._watch_between_rounds()
-                if stop := interruption(now := run.state(), run.markers(now), run.clock.now()):
-                    raise Interrupted(*stop)
-
-            after = run_attempt(
-                run, reservation, prepared, self._worker, watch, on_failure=guard.check_failure
-            )
+        after = run_attempt(self.run, reservation, prepared, self._placement, self._watch_round)
         # Elver's own installs have the spec that was prepared for, so the encoded data still fits.
         self._prepared = replace(found, live_sha256=after.installed.sha256), prepared
-        self._report(state, after)
-        if after.data.unacknowledged and not run.markers(after):
-            after = follow_ups.acknowledge(run, after)
-        prune.retain(run, after)
+        self._after_round(state, after)
+
+    def _after_round(self, before: State, after: State) -> None:
+        self._report(before, after)
+        if after.data.unacknowledged and not self.run.markers(after):
+            after = follow_ups.acknowledge(self.run, after)
+        prune.retain(self.run, after)
 
     def _run_hooks(self) -> None:
         for failure in follow_ups.run_hooks(self.run, self._heartbeat.beat):
@@ -240,6 +254,12 @@ class Controller:
             raise Interrupted("signal", "the controller was told to stop")
         if stop := self.run.markers(self.run.state()).get("STOP"):
             raise Interrupted("stop", marker_detail(stop))
+
+    def _watch_round(self) -> None:
+        self._watch_between_rounds()
+        state = self.run.state()
+        if stop := interruption(state, self.run.markers(state), self.run.clock.now()):
+            raise Interrupted(*stop)
 
     def _report(self, before: State, after: State) -> None:
         if after.pace.next_round > before.pace.next_round:

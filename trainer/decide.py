@@ -228,6 +228,8 @@ def _reservation(state: State, reading: Reading) -> ev.RoundReserved:
 
 def idle_seconds_needed(state: State) -> float:
     """Where round after round is displaced before it finishes, only longer gaps are worth taking."""
+    if state.policy.placement == "slurm":
+        return 0
     doublings = min(max(0, state.pace.displaced_streak - DISPLACED_ROUNDS_TOLERATED), MOST_IDLE_DOUBLINGS)
     return max(state.policy.idle_seconds, 1) * 2**doublings if doublings else state.policy.idle_seconds
 

@@ -83,6 +83,11 @@ def settled_turn(run: Run, watch: Callable[[], None] = lambda: None) -> Generato
         state = run.history.verified_state()
         if state.phase == "pruning":
             state = finish_pruning(run, state)
+        if state.phase == "working" and state.policy.placement == "slurm":
+            raise Refusal(
+                f"{state.open_attempt.name} may still have a Slurm job; `elver run RUN --once` follows it "
+                "to its end, or cancels it if `elver pause RUN` came first"
+            )
         if state.attempt and state.phase != "uncertain":
             state = settle(run, state)
         if state.attempt:
@@ -95,7 +100,7 @@ def settled_turn(run: Run, watch: Callable[[], None] = lambda: None) -> Generato
 
 
 def settle(run: Run, state: State) -> State:
-    """Needs the run's turn. Safe to repeat after a crash at any point."""
+    """Needs the run's turn, and that no Slurm job is left. Safe to repeat after a crash at any point."""
     if not locks.end_holders(run.worker_lock, ORPHAN_WAIT_SECONDS):
         raise Refusal(f"a worker still holds {run.worker_lock} and cannot be ended; waiting for it to exit")
     with installer_lock(run, state):

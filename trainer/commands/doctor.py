@@ -5,10 +5,8 @@ import os
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
-from typing import Literal
 
 from ...ledger.errors import Refusal
 from ...ledger.names import CPU
@@ -16,6 +14,7 @@ from ...ledger.policy import Policy
 from ...ledger.values import Reading
 from ...projections.state import State
 from ...projections.status import cooldown_detail
+from ...recipes.finding import COMMAND
 from .. import inputs, locks, storage
 from ..devices import lease
 from ..devices.cpu import busiest_process
@@ -24,7 +23,9 @@ from ..devices.probe import AFTERGLOW_SECONDS
 from ..devices.processes import describe, describe_all
 from ..devices.sensors import Sensors, unknown
 from ..devices.turns import Ticket
+from ..finding import Finding
 from ..run import Run
+from ..slurm.checks import examine_cluster
 
 TORCH_SECONDS = 120
 # In a process of its own, and without a CUDA context, which would count as work on the GPU.
@@ -33,30 +34,32 @@ _ASK_TORCH = (
 )
 
 
-@dataclass(frozen=True)
-class Finding:
-    topic: str
-    verdict: Literal["ok", "waiting", "problem"]
-    detail: str
-    advice: str = ""
-
-
-def examine_machine(lease_dir: Path, *, needs_gpu: bool | None = None) -> list[Finding]:
+def examine_machine(
+    lease_dir: Path, *, needs_gpu: bool | None = None, needs_torch: bool = True
+) -> list[Finding]:
     """`needs_gpu` is None without a run: then a GPU is expected if the machine has one."""
     driver, has_gpu = _driver(needs_gpu)
-    return [driver, _torch(has_gpu if needs_gpu is None else needs_gpu), _leases(lease_dir)]
+    torch = [_torch(has_gpu if needs_gpu is None else needs_gpu)] if needs_torch else []
+    return [driver, *torch, _leases(lease_dir)]
 
 
 def examine_run(run: Run) -> list[Finding]:
     state = run.state()
-    findings = examine_machine(run.lease_dir(state), needs_gpu=state.policy.devices != [CPU])
+    on_slurm, needs_torch = state.policy.placement == "slurm", state.policy.recipe != COMMAND
+    if on_slurm:
+        findings = [_torch(needs_gpu=False)] if needs_torch else []
+    else:
+        findings = examine_machine(
+            run.lease_dir(state), needs_gpu=state.policy.devices != [CPU], needs_torch=needs_torch
+        )
     checks: dict[str, Callable[[Run, State], str]] = {"config": _config, "data": _data, "disk": _disk}
     for topic, check in checks.items():
         try:
             findings.append(Finding(topic, "ok", check(run, state)))
         except Refusal as refusal:
             findings.append(Finding(topic, "problem", str(refusal)))
-    devices = _devices(run)  # first, since it takes a while and the run moves on
+    # First, since it takes a while and the run moves on.
+    devices = list(examine_cluster(run, state)) if on_slurm else _devices(run)
     return [*findings, *_controller(run), *devices]
 
 
@@ -130,7 +133,7 @@ def _data(run: Run, state: State) -> str:
     inputs.require_pins(run.root, state.policy, state.pins, hashes)
     inputs.train_hashes(run.root, state.policy, hashes)
     run.data.status(state.policy)
-    hashes.of(run.model_path(state))
+    hashes.of_weights(run.model_path(state))
     return "the training files and the weights are there, and the dev sets are the pinned ones"
 
 

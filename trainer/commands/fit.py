@@ -4,13 +4,15 @@ from collections.abc import Callable
 
 from ...ledger import events as ev
 from ...ledger.errors import Refusal
-from .. import inputs, locks, prune, storage
+from .. import inputs, prune, storage
 from ..attempt import run_attempt
-from ..devices import lease
+from ..devices.probe import Probe
+from ..placement import LocalPlacement
 from ..plans import plan_fit
 from ..preparation import adopt_live_weights, adopt_recipe, log_new_data, prepare
 from ..run import Run, operator
 from ..settle import settled_turn
+from ..slurm.placement import SlurmPlacement
 from ..worker.client import Worker
 from ..worker.messages import Progress
 
@@ -25,27 +27,25 @@ def fit(
         hashes = inputs.Hashes()
         run.require_logged_config(state)
         inputs.require_pins(run.root, state.policy, state.pins, hashes)
-        if lack := storage.shortage(state, storage.measure(run.root, run.require_model(state))):
+        run.require_model(state)
+        on_slurm = state.policy.placement == "slurm"
+        placement = (
+            SlurmPlacement(run, worker) if on_slurm else LocalPlacement(run, Probe(worker, run.clock), worker)
+        )
+        if lack := storage.shortage(state, placement.storage(state)):
             raise Refusal(lack[1])
         state = adopt_live_weights(run, adopt_recipe(run, state, worker, watch), worker, watch)
         prepared = prepare(run, state, worker, hashes, watch)
         state = log_new_data(run, state, prepared)
-        lease_dir, devices = run.lease_dir(state), state.policy.devices
-        device = next(
-            (name for name in devices if not lease.is_leased(lease.lease_path(lease_dir, name))), devices[0]
-        )
         reservation = ev.FitReserved(
             fit=state.pace.next_fit,
             proposed_parent_sha256=state.installed.sha256,
             config_sha256=state.config_sha256,
             experiment=plan_fit(state, epochs, prepared.batches),
-            device=device,
+            device=placement.fit_device(state),
             user=operator(),
         )
         log = run.history.log
         start = log.head()
-        # A fit is foreground work, so other runs' rounds give way to it.
-        with locks.holding(lease.want_path(lease_dir, device), 1, shared=True):
-            after = run_attempt(run, reservation, prepared, worker, watch, on_progress)
-        prune.retain(run, after)
+        prune.retain(run, run_attempt(run, reservation, prepared, placement, watch, on_progress))
         return [record.event for record in log.records(start) if isinstance(record.event, ev.Terminal)].pop()

@@ -72,6 +72,10 @@ class Worker:
     def __exit__(self, *error: object) -> None:
         self._end_server()
 
+    def release(self) -> None:
+        """Give back the server's memory. The next job starts another."""
+        self._end_server()
+
     def expect(self, kind: type[Expected], job: msg.Job, watch: Watch) -> Expected:
         result = self.run(job, watch)
         if not isinstance(result, kind):

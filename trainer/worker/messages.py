@@ -122,7 +122,9 @@ class Train(_Job):
     gates: Gates
     device: str
     lease: Path | None
-    """None when the caller holds it already."""
+    """None when the caller holds it already, or a scheduler has allocated the device."""
+    trained_listing: Path | None = None
+    """The listing of the generation that the parent was trained on."""
     checkpoint_seconds: float
     gpu_memory_gb: float | None
     low_priority: bool
