@@ -75,13 +75,16 @@ class Network(nn.Module):
             self.register_buffer(name, constant, persistent=False)
 
     def forward(self, rows: Tensor, lengths: Tensor) -> Scores:
-        sentences, size, _ = rows.shape
-        positions = torch.arange(size, device=rows.device)
+        return self._scores(self._words(rows), lengths)
+
+    def _scores(self, words: Tensor, lengths: Tensor) -> Scores:
+        sentences, size, _ = words.shape
+        positions = torch.arange(size, device=words.device)
         present = positions < lengths[:, None]
-        starts = size * torch.arange(sentences, device=rows.device)[:, None]
+        starts = size * torch.arange(sentences, device=words.device)[:, None]
         mirror = (starts + torch.where(present, lengths[:, None] - 1 - positions, positions)).flatten()
 
-        words = for_tags = self.project(self._drop(self._embed(rows)))
+        for_tags = words
         for norm, layer in zip(self.norms, self.layers, strict=True):
             for_tags = words  # the last layer is left to syntax
             words = words + 2 * layer(self._drop(norm(words)), mirror)
@@ -105,14 +108,14 @@ class Network(nn.Module):
         head = scores.as_head.gather(1, heads[..., None].expand_as(scores.as_head))
         return self.relation(torch.cat([scores.as_dependent, head, scores.as_dependent * head], -1))
 
-    def _embed(self, rows: Tensor) -> Tensor:
+    def _words(self, rows: Tensor) -> Tensor:
         if self.training:
             # Rare features are often made unknown, as they will be in new text.
             unknown = torch.arange(SLOTS, device=rows.device)
             chance = torch.rand(*rows.shape[:2], 1, device=rows.device)
             rows = torch.where(chance < self.forget_rates[rows] + 0.05 * (unknown == 0), unknown, rows)
         word, rest = functional.embedding(rows, self.features).split_with_sizes([1, SLOTS - 1], 2)
-        return torch.cat([4 * word.squeeze(2), 2 * rest.sum(2)], -1)
+        return self.project(self._drop(torch.cat([4 * word.squeeze(2), 2 * rest.sum(2)], -1)))
 
     def _drop(self, words: Tensor) -> Tensor:
         """One mask for a whole sentence: on a CPU, a mask for each word costs as much as a layer."""

@@ -1,7 +1,7 @@
 """The parser as a recipe."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, cast
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -10,16 +10,18 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ..counts import Counts
-from ..errors import BadWeights
+from ..errors import BadWeights, RecipeError
+from ..prediction import answers
 from ..recipe import Batch, Blueprint, Extension, Recipe
-from .features import MAX_FEATURES, ROOT_ROW, SLOTS, Lexicon, frequent_features
-from .labels import first_labels, more_labels
+from .conllu import MAX_WORDS
+from .features import MAX_FEATURES, ROOT_ROW, SLOTS, Lexicon, feature_rows, frequent_features, unknown_row
+from .labels import first_labels, label_rows, more_labels, rival_rows
 from .network import Network, base_relation, base_relations
 from .reader import Tree, TreeReader
 from .trees import best_trees
 
 Item = NDArray[np.int32]
-"""A row for the root and for each word: its feature rows, then its targets if it has any."""
+"""A row for the root and for each word: its feature rows, then its targets."""
 
 IGNORED = -100
 TARGETS = 6
@@ -38,7 +40,20 @@ class Analysis(NamedTuple):
     relations: Tensor
 
 
+class Word(NamedTuple):
+    upos: str
+    xpos: str
+    head: int
+    """From 1; 0 is the root."""
+    relation: str
+
+
+Parse = Callable[[Sequence[Sequence[str]]], list[list[Word]]]
+
+
 class ParserRecipe(TreeReader, Recipe[Tree]):
+    """A batch is the network's inputs, which start with feature rows and lengths, and then the targets."""
+
     name: str = "parser"
     metric: str = "LAS"
     higher_is_better: bool = True
@@ -73,8 +88,10 @@ class ParserRecipe(TreeReader, Recipe[Tree]):
         return Extension(blueprint | labels | grown, "; ".join(news))
 
     def row_names(self, blueprint: Blueprint) -> Mapping[str, Sequence[str]]:
-        tags = [f"{kind} {tag}" for kind in ("upos", "xpos") for tag in blueprint[kind]]
-        return {"tags.weight": tags, "tags.bias": tags}
+        return label_rows(blueprint) | {"features": feature_rows(blueprint["features"])}
+
+    def first_rows(self, blueprint: Blueprint, tensor: str, row: str) -> Sequence[str] | None:
+        return [unknown_row(row)] if tensor == "features" else rival_rows(blueprint, row)
 
     def preconditions(self, parameter: str) -> bool:
         return parameter != "features"
@@ -82,7 +99,7 @@ class ParserRecipe(TreeReader, Recipe[Tree]):
     def build(self, blueprint: Blueprint) -> nn.Module:
         return Network(blueprint)
 
-    def encoder(self, blueprint: Blueprint) -> Callable[[Tree], Item]:
+    def encoder(self, blueprint: Blueprint) -> Callable[[Tree], Any]:
         lexicon = Lexicon(blueprint["features"])
         upos, xpos, relations, bases = (
             {name: index for index, name in enumerate(names)}
@@ -95,7 +112,8 @@ class ParserRecipe(TreeReader, Recipe[Tree]):
         )
 
         def encode(tree: Tree) -> Item:
-            item = encode_forms(lexicon, tree.forms)
+            item = np.full((len(tree.forms) + 1, SLOTS + TARGETS), IGNORED, dtype=np.int32)
+            item[:, :SLOTS] = [(ROOT_ROW,) * SLOTS, *map(lexicon.rows_of, tree.forms)]
             item[1:, SLOTS:].T[:] = (
                 [upos.get(tag, IGNORED) for tag in tree.upos],
                 [xpos.get(tag, IGNORED) for tag in tree.xpos],
@@ -109,7 +127,7 @@ class ParserRecipe(TreeReader, Recipe[Tree]):
 
         return encode
 
-    def collate(self, items: Sequence[Item]) -> Batch:
+    def collate(self, items: Sequence[Any]) -> Batch:
         lengths = [len(item) for item in items]
         padded = np.zeros((len(items), max(lengths), SLOTS + TARGETS), dtype=np.int64)
         padded[..., SLOTS:] = IGNORED
@@ -119,9 +137,9 @@ class ParserRecipe(TreeReader, Recipe[Tree]):
         return table[..., :SLOTS], torch.tensor(lengths), table[..., SLOTS:]
 
     def loss(self, module: nn.Module, batch: Batch) -> Tensor:
-        rows, lengths, targets = batch
+        *inputs, targets = batch
         network = cast(Network, module)
-        scores = network(rows, lengths)
+        scores = network(*inputs)
         relations = network.relations(scores, targets[..., HEAD_TARGET].clamp(min=0))
 
         def entropy(logits: Tensor, target: int) -> Tensor:
@@ -136,9 +154,9 @@ class ParserRecipe(TreeReader, Recipe[Tree]):
         ) / self.batch_units
 
     def count(self, module: nn.Module, batch: Batch) -> Counts:
-        rows, lengths, targets = batch
+        *inputs, targets = batch
         network = cast(Network, module)
-        found = analyse(network, rows, lengths)
+        found = analyse(network, *inputs)
         attached = found.heads == targets[..., HEAD_TARGET]
         right = (
             targets[..., HEAD_TARGET] != IGNORED,
@@ -150,15 +168,36 @@ class ParserRecipe(TreeReader, Recipe[Tree]):
         )
         return torch.stack(right, -1).sum(1).double().cpu().numpy()
 
+    def predictor(self, module: nn.Module, blueprint: Blueprint) -> Parse:
+        encode = self.encoder(blueprint)
+        upos, xpos, relations = (blueprint[kind] for kind in ("upos", "xpos", "relations"))
 
-def encode_forms(lexicon: Lexicon, forms: Sequence[str]) -> Item:
-    item = np.full((len(forms) + 1, SLOTS + TARGETS), IGNORED, dtype=np.int32)
-    item[:, :SLOTS] = [(ROOT_ROW,) * SLOTS, *map(lexicon.rows_of, forms)]
-    return item
+        def answer(batch: Batch) -> Iterable[list[Word]]:
+            found = torch.stack(analyse(cast(Network, module), *batch[:-1]), -1)
+            for words, length in zip(
+                cast(list[list[list[int]]], found.tolist()), batch[1].tolist(), strict=True
+            ):
+                yield [Word(upos[u], xpos[x], head, relations[r]) for u, x, head, r in words[1:length]]
+
+        def parse(sentences: Sequence[Sequence[str]]) -> list[list[Word]]:
+            trees = [_unlabelled(forms) for forms in sentences if forms]
+            found = iter(answers(self, module, trees, encode, answer))
+            return [next(found) if forms else [] for forms in sentences]
+
+        return parse
 
 
-def analyse(network: Network, rows: Tensor, lengths: Tensor) -> Analysis:
-    scores = network(rows, lengths)
+def _unlabelled(forms: Sequence[str]) -> Tree:
+    if isinstance(forms, str):
+        raise RecipeError("give a list of sentences, each a list of words")
+    if len(forms) > MAX_WORDS:
+        raise RecipeError(f"a sentence is longer than the limit of {MAX_WORDS:,} words")
+    blank = ["_"] * len(forms)
+    return Tree(list(forms), blank, blank, [0] * len(forms), blank)
+
+
+def analyse(network: Network, rows: Tensor, lengths: Tensor, *more_inputs: Tensor) -> Analysis:
+    scores = network(rows, lengths, *more_inputs)
     arcs = scores.arcs.cpu().numpy()
     if not np.isfinite(arcs).all():
         raise BadWeights("the weights give scores that are not finite")
