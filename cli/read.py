@@ -1,61 +1,216 @@
 """The commands that only read."""
 
-from typing import Annotated
+import time
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from .options import AsJson, RunFolder, open_run
-from .output import figure, print_json, print_table, say
+from ..ledger.errors import Refusal
+from .options import AsJson, RunFolder
+from .output import figure, print_csv, print_json, print_json_rows, print_table, short
+
+if TYPE_CHECKING:
+    from ..trainer.audit import Audit
 
 app = typer.Typer()
 
+LARGEST = 2**62
+OUTCOMES = (
+    *("installed", "held", "rejected", "deferred", "below_threshold"),
+    *("failed", "preempted", "abandoned", "open", "uncertain"),
+)
+_TIME = "2027-01-31, '2027-01-31 14:00', or 2h for that long ago"
+
+AsCsv = Annotated[bool, typer.Option("--csv", help="Print CSV.")]
+Last = Annotated[int | None, typer.Option(ge=0, le=LARGEST, metavar="N", help="Only the newest N.")]
+Since = Annotated[str | None, typer.Option(metavar="TIME", help=f"From this time on: {_TIME}.")]
+Until = Annotated[str | None, typer.Option(metavar="TIME", help="Before this time.")]
+
+
+def open_audit(folder: Path) -> "Audit":
+    from ..trainer.audit import Audit
+
+    return Audit(folder)
+
+
+def moment(text: str | None, option: str) -> float | None:
+    from ..trainer.times import moment_unix
+
+    try:
+        return None if text is None else moment_unix(text, time.time())
+    except Refusal as refusal:
+        raise typer.BadParameter(str(refusal), param_hint=option) from None
+
+
+def _chosen(given: list[str] | None, known: Iterable[str], option: str) -> list[str]:
+    """Options can be repeated, or hold several names with commas between."""
+    names, known = [name for text in given or () for name in text.split(",")], list(known)
+    if unknown := [name for name in names if name not in known]:
+        raise typer.BadParameter(f"{unknown[0]!r} is not one of {', '.join(known)}", param_hint=option)
+    return names
+
+
+def _one_format(as_json: bool, as_csv: bool) -> None:
+    if as_json and as_csv:
+        raise typer.BadParameter("give --json or --csv, not both")
+
 
 @app.command()
-def status(folder: RunFolder, as_json: AsJson = False) -> None:
-    """Show what the run is doing, and why."""
-    from .views import print_status
+def rounds(
+    folder: RunFolder,
+    outcome: Annotated[list[str] | None, typer.Option(metavar="NAME", help=f"{', '.join(OUTCOMES)}.")] = None,
+    evidence: Annotated[list[str] | None, typer.Option(metavar="CLASS", help="The evidence class.")] = None,
+    since: Since = None,
+    until: Until = None,
+    generation: Annotated[
+        str | None, typer.Option(metavar="HASH", help="The start of the data generation's hash.")
+    ] = None,
+    device: Annotated[list[str] | None, typer.Option(metavar="NAME", help="cpu, or a GPU's UUID.")] = None,
+    case: Annotated[list[str] | None, typer.Option(metavar="ID", help="The priority case.")] = None,
+    last: Last = None,
+    as_json: AsJson = False,
+    as_csv: AsCsv = False,
+) -> None:
+    """List the rounds, oldest first. Repeat a filter to allow several values."""
+    from typing import get_args
 
-    with open_run(folder) as run:
-        found = run.status()
-    print_json(found.model_dump()) if as_json else print_status(found)
+    from ..projections.rounds import Evidence
+    from ..trainer.audit import RoundFilter
+    from .views import ROUND_COLUMNS, print_round_rows
+
+    _one_format(as_json, as_csv)
+    wanted = RoundFilter(
+        outcomes=_chosen(outcome, OUTCOMES, "--outcome"),
+        evidence=_chosen(evidence, get_args(Evidence), "--evidence"),
+        since_unix=moment(since, "--since"),
+        until_unix=moment(until, "--until"),
+        generation=generation,
+        devices=device or (),
+        cases=case or (),
+        last=last,
+    )
+    with open_audit(folder) as audit:
+        if as_json or as_csv:
+            with audit.round_table(wanted) as table:
+                (print_json_rows if as_json else print_csv)(*table)
+        else:
+            with audit.round_table(wanted, ROUND_COLUMNS) as table:
+                print_round_rows(table.rows, _places(audit))
+
+
+def _places(audit: "Audit") -> int:
+    return audit.history.state().recipe.metric.decimals
 
 
 @app.command()
-def rounds(folder: RunFolder, as_json: AsJson = False) -> None:
-    """List the rounds, oldest first."""
-    from .views import print_rounds
+def show(
+    folder: RunFolder,
+    index: Annotated[int, typer.Argument(metavar="INDEX", help="The round.", show_default=False)],
+    as_json: AsJson = False,
+) -> None:
+    """Tell one round's story: its admission, plan, data, gates and files."""
+    from .story_view import print_story
 
-    with open_run(folder) as run:
-        summaries = run.history.rounds()
-    print_json([summary.model_dump() for summary in summaries]) if as_json else print_rounds(summaries)
+    with open_audit(folder) as audit:
+        story = audit.story(index)
+    print_json(story.model_dump(mode="json")) if as_json else print_story(story)
+
+
+@app.command()
+def lineage(
+    folder: RunFolder,
+    name: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[INDEX|HASH]", help="A round, or the start of a hash; by default what is live."
+        ),
+    ] = None,
+    last: Last = None,
+    as_json: AsJson = False,
+) -> None:
+    """Follow weights back to the start, with the data behind each step."""
+    from ..trainer.audit import Step
+    from .views import print_lineage
+
+    with open_audit(folder) as audit:
+        steps = audit.lineage(name, last)
+        print_json_rows(Step._fields, steps) if as_json else print_lineage(steps, _places(audit))
 
 
 @app.command()
 def events(
     folder: RunFolder,
+    kind: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only events of this kind.")] = None,
+    index: Annotated[
+        int | None, typer.Option("--round", metavar="INDEX", help="From this round's reservation to its end.")
+    ] = None,
     after: Annotated[
-        int, typer.Option(ge=0, le=2**62, metavar="SEQ", help="Only events after this one.")
+        int, typer.Option(ge=0, le=LARGEST, metavar="SEQ", help="Only events after this one.")
     ] = 0,
+    since: Since = None,
+    until: Until = None,
+    last: Last = None,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on printing new events.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Print the log, checking its chain on the way. With --json, one event on each line."""
-    from .views import event_line
+    from ..ledger.records import event_types
+    from ..trainer.audit import EventFilter
+    from .views import event_json, event_line
 
-    with open_run(folder) as run:
-        log = run.history.log
-        for record in log.records(log.head_at(after)):
+    if follow and until:
+        raise typer.BadParameter("give --follow or --until, not both")
+    wanted = EventFilter(
+        kinds=_chosen(kind, event_types(), "--kind"),
+        round=index,
+        after_seq=after,
+        since_unix=moment(since, "--since"),
+        until_unix=moment(until, "--until"),
+        last=last,
+    )
+    with open_audit(folder) as audit:
+        for record in audit.events(wanted, follow=follow):
+            print((event_json if as_json else event_line)(record), flush=follow)
+
+
+@app.command()
+def sql(
+    folder: RunFolder,
+    query: Annotated[
+        str | None,
+        typer.Argument(metavar="[QUERY]", help="Without one, the views and their columns are listed."),
+    ] = None,
+    param: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=TEXT", help="The value of the placeholder :NAME.")
+    ] = None,
+    as_json: AsJson = False,
+    as_csv: AsCsv = False,
+) -> None:
+    """Run a read-only SQL query on the log and its views."""
+    from .views import print_query_rows, storable
+
+    _one_format(as_json, as_csv)
+    parameters = _parameters(param or ())
+    with open_audit(folder) as audit:
+        if query is None:
+            views = audit.views()
+            listing = [(name, ", ".join(columns)) for name, columns in views.items()]
             if as_json:
-                print_json(
-                    {
-                        "seq": record.seq,
-                        "at": record.at,
-                        **record.event.model_dump(mode="json"),
-                        "hash": record.hash,
-                    }
-                )
+                print_json(views)
             else:
-                say(event_line(record))
-        run.state()  # ends in an error if the log was cut short
+                (print_csv if as_csv else print_query_rows)(("view", "columns"), listing)
+            return
+        with audit.sql_table(query, parameters) as (columns, rows):
+            printer = print_json_rows if as_json else print_csv if as_csv else print_query_rows
+            printer(columns, (list(map(storable, row)) for row in rows))
+
+
+def _parameters(assignments: Sequence[str]) -> dict[str, object]:
+    if not all("=" in assignment for assignment in assignments):
+        raise typer.BadParameter("write it as NAME=TEXT", param_hint="--param")
+    return {name: text for name, _, text in (assignment.partition("=") for assignment in assignments)}
 
 
 @app.command()
@@ -63,10 +218,10 @@ def weights(folder: RunFolder, as_json: AsJson = False) -> None:
     """List the weights that were once live and are still on disk."""
     from dataclasses import asdict
 
-    from ..trainer.commands.weights import earlier_weights
+    from ..trainer.earlier import earlier_weights
 
-    with open_run(folder) as run:
-        state, kept = run.state(), [found for found in earlier_weights(run) if found.path]
+    with open_audit(folder) as audit:
+        state, kept = audit.history.state(), earlier_weights(audit.history, only_kept=True)
     roles = {
         "installed": {state.installed.sha256},
         "previous": {state.previous_sha256},
@@ -76,7 +231,9 @@ def weights(folder: RunFolder, as_json: AsJson = False) -> None:
     if as_json:
         print_json([asdict(found) | {"roles": held} for found, held in rows])
     else:
+        places = state.recipe.metric.decimals
         lines = [
-            (found.sha256[:12], found.origin, figure(found.score), ", ".join(held)) for found, held in rows
+            (short(found.sha256), found.origin, figure(found.score, places), ", ".join(held))
+            for found, held in rows
         ]
         print_table([("weights", "from", "dev then", "kept as"), *lines])

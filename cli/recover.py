@@ -1,5 +1,6 @@
 """The commands that check a run and mend it."""
 
+import re
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -10,6 +11,7 @@ import typer
 from ..ledger.errors import CorruptLog, Refusal
 from .options import AsJson, Note, RunFolder, open_run
 from .output import figure, print_json, print_table, say
+from .read import moment
 
 app = typer.Typer()
 
@@ -40,7 +42,12 @@ def verify(folder: RunFolder, as_json: AsJson = False) -> None:
 @app.command()
 def replay(
     folder: RunFolder,
-    at: Annotated[int | None, typer.Option(metavar="SEQ", help="Stop after this event.")] = None,
+    at: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SEQ|TIME", help="Stop after this event, or at a time like 2027-01-31 or 2h (ago)."
+        ),
+    ] = None,
     rebuild: Annotated[
         bool, typer.Option("--rebuild", help="First derive the stored projections again.")
     ] = False,
@@ -48,6 +55,10 @@ def replay(
 ) -> None:
     """Show the state that the log adds up to, or refuse and say what is uncertain."""
     from ..projections.replay import Corrupt, Open, replay
+    from ..projections.search import seq_at
+
+    seq = int(at) if at and re.fullmatch(r"-?[0-9]{1,100}", at) else None
+    unix = moment(at, "--at") if seq is None else None
 
     with open_run(folder) as run:
         if rebuild:
@@ -55,7 +66,7 @@ def replay(
             with suppress(CorruptLog):  # the replay below reports it
                 run.history.rebuild()
                 run.write_status()
-        result = replay(run.history.log, at)
+        result = replay(run.history.log, seq if unix is None else seq_at(run.history.log, unix))
     if isinstance(result, Corrupt):
         if as_json:
             print_json({"verdict": "corrupt", "seq": result.seq, "problem": result.problem})
@@ -68,6 +79,7 @@ def replay(
     facts = {
         "verdict": "settled",
         "seq": state.seq,
+        "at_unix": state.at,
         "config_sha256": state.config_sha256,
         "installed_sha256": state.installed.sha256,
         "score": state.installed.scores[0],
@@ -81,7 +93,7 @@ def replay(
         print_json(facts | {"state": state.model_dump(mode="json")})
     else:
         print_table(
-            (key, figure(value) if isinstance(value, float) else "-" if value is None else value)
+            (key.removesuffix("_unix"), _fact(key, value, state.recipe.metric.decimals))
             for key, value in facts.items()
         )
 
@@ -147,12 +159,13 @@ def rollback(
     with open_run(folder) as run, Worker(run.worker_lock) as worker:
         state = rollback(run, worker, to)
         kept = displaced_file(run)
-    score = f"dev {state.recipe.metric.name} {figure(state.installed.scores[0])}"
+    metric = state.recipe.metric
+    score = f"dev {metric.name} {figure(state.installed.scores[0], metric.decimals)}"
     say(f"Rolled back to {state.installed.sha256[:12]}, {score}.")
     if kept:
         say(f"The file that was live is kept as {kept}.")
     if state.policy.floor_rises:
-        say(f"The floor is now {figure(state.floor)}.")
+        say(f"The floor is now {figure(state.floor, metric.decimals)}.")
     say(f"The run is paused; `elver resume {folder}` goes on.")
 
 
@@ -186,3 +199,40 @@ def backup(
         say(f"Copied the run to {target}, which is itself a run folder.")
         for path in outside_files(run):
             say(f"Not copied: {path} is outside the run folder, and the copy would use it too.")
+
+
+@app.command()
+def prune(
+    folder: RunFolder,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Delete what retention has released, and say what stays and why."""
+    from dataclasses import asdict
+
+    from ..trainer.commands.prune import prune_now, retention_plan
+
+    with open_run(folder) as run:
+        plan = retention_plan(run) if dry_run else prune_now(run)
+    if as_json:
+        print_json([asdict(held) for held in plan])
+        return
+    went = "would go" if dry_run else "deleted"
+    rows = ((went if held.goes else "stays", held.path, _size(held.bytes), held.why) for held in plan)
+    print_table([("fate", "path", "size", "why"), *rows])
+    gone, kept = (_size(sum(held.bytes for held in plan if held.goes == goes)) for goes in (True, False))
+    say(f"{gone} {went}; {kept} stays." + (" Nothing was changed." if dry_run else ""))
+
+
+def _size(count: int) -> str:
+    from rich.filesize import decimal
+
+    return decimal(count)
+
+
+def _fact(key: str, value: object, places: int) -> object:
+    from .views import when
+
+    if key.endswith("_unix") and isinstance(value, int | float):
+        return when(value or None)
+    return figure(value, places) if isinstance(value, float) else "-" if value is None else value

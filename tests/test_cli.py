@@ -97,7 +97,22 @@ def test_wrong_usage_exits_with_2(arguments):
     assert "Usage: elver" in call(*arguments.split(), status=2).stderr
 
 
-@pytest.mark.parametrize("command", ["status", "rounds", "events", "weights", "run", "parse f", "eval f"])
+@pytest.mark.parametrize(
+    "command",
+    [
+        "status",
+        "rounds",
+        "events",
+        "weights",
+        "run",
+        "parse f",
+        "eval f",
+        "show 0",
+        "lineage",
+        "sql",
+        "prune",
+    ],
+)
 def test_a_folder_that_is_no_run_is_refused_and_left_empty(tmp_path, command):
     name, *rest = command.split()
     assert "is not a run folder" in refusal(name, tmp_path, *rest)
@@ -161,13 +176,15 @@ def test_a_reader_that_leaves_early_causes_no_complaint(make_world):
     assert (result.returncode, result.stderr) == (1, b"")
 
 
-@pytest.mark.parametrize("command", ["status", "rounds", "events"])
+@pytest.mark.parametrize(
+    "command", [["status"], ["rounds"], ["events"], ["show", 0], ["sql", "SELECT * FROM operations"]]
+)
 @pytest.mark.parametrize("form", [(), ("--json",)])
 def test_text_in_the_log_cannot_steer_the_terminal(make_world, command, form):
     world = make_world()
     world.play(msg.Failure(reason="crashed", detail=RIGHT_TO_LEFT + ESCAPES))
     world.run.append(ev.MarkerSet(marker="PAUSE", user=ESCAPES, note=RIGHT_TO_LEFT + ESCAPES))
-    output = call(command, world.root, *form, terminal=True).stdout
+    output = call(command[0], world.root, *command[1:], *form, terminal=True).stdout
     assert "crashed" in output or "forged" in output
     assert_harmless(output)
 

@@ -1,9 +1,12 @@
 """Deletes what retention has released: log the intent, rename into the trash, delete, log the completion."""
 
 import os
+import re
 import stat
 from collections.abc import Iterator
 from pathlib import Path
+
+from pydantic import JsonValue
 
 from ..ledger.errors import Refusal
 from ..ledger.events import Pruned, PruneIntended
@@ -14,40 +17,57 @@ from .config import read_config
 from .folders import is_owned
 from .run import Run
 
+# A path may stand inside a longer text: FILE.py:NAME, --init=PATH, or a line for a shell.
+_AROUND_A_PATH = re.compile(r"""[\s=:,;'"<>|&()]+""")
 
-def unsafe_paths(run: Run, state: State) -> frozenset[str]:
-    """Those of the run's holdings that are not provably safe to delete."""
-    paths = [path for kind in KINDS_HELD for path in getattr(state.holdings, kind)]
+
+def held_paths(state: State) -> list[str]:
+    return [path for kind in KINDS_HELD for path in getattr(state.holdings, kind)]
+
+
+def hazards(run: Run, state: State) -> dict[str, str]:
+    """Those of the run's holdings that are not provably safe to delete, each with the reason."""
     try:
         # The file counts as well as the log: an edit may be waiting for `reconfigure`.
         policies = (state.policy, read_config(run.config_path).policy)
-    except Refusal:
-        return frozenset(paths)
-    texts = {text for policy in policies for text in _strings(policy.model_dump())}
-    joined = {os.path.join(run.root, text) for text in texts}
+    except Refusal as refusal:
+        return dict.fromkeys(held_paths(state), f"the config may name it, and is unusable ({refusal})")
+    texts = {text for policy in policies for text in _possible_paths(policy.model_dump())}
+    joined = {os.path.join(run.root, text) for text in texts if "\0" not in text}
     named = {f"{form(path)}/" for path in joined for form in (os.path.normpath, os.path.realpath)}
-    return frozenset(path for path in paths if not _is_safe(run, state, path, named))
+    return {path: hazard for path in held_paths(state) if (hazard := _hazard(run, state, path, named))}
 
 
-def _strings(settings: dict[str, object]) -> Iterator[str]:
-    for value in settings.values():
-        items: list[object] = value if isinstance(value, list) else [value]  # pyright: ignore[reportUnknownVariableType]
-        yield from (item for item in items if isinstance(item, str))
+def unsafe_paths(run: Run, state: State) -> frozenset[str]:
+    return frozenset(hazards(run, state))
 
 
-def _is_safe(run: Run, state: State, relative: str, named: set[str]) -> bool:
+def _possible_paths(setting: JsonValue) -> Iterator[str]:
+    if isinstance(setting, str):
+        yield from (setting, setting.rpartition(":")[0], setting.partition("=")[2])
+        yield from _AROUND_A_PATH.split(setting)
+    elif isinstance(setting, list | dict):
+        for part in setting.values() if isinstance(setting, dict) else setting:
+            yield from _possible_paths(part)
+
+
+def _hazard(run: Run, state: State, relative: str, named: set[str]) -> str | None:
     path = f"{run.root}/{relative}"
     store, name = relative.split("/")[:2]
     try:
-        if os.path.islink(f"{run.root}/{store}") or any(other.startswith(f"{path}/") for other in named):
-            return False
+        if os.path.islink(f"{run.root}/{store}"):
+            return f"{store} is a link"
+        if any(other.startswith(f"{path}/") for other in named):
+            return "the config names it, or a path inside it"
         if not os.path.lexists(path):
-            return True
-        return (store in ("weights", SNAPSHOTS) or is_owned(state, run.root / store / name)) and _is_plain(
-            path
-        )
-    except OSError:
-        return False
+            return None
+        if not _is_plain(path):
+            return "it is, or holds, a link, a mount point or a special file"
+        if store not in ("weights", SNAPSHOTS) and not is_owned(state, run.root / store / name):
+            return "it lacks this run's owner mark"
+    except OSError as error:
+        return f"it cannot be examined: {error.strerror}"
+    return None
 
 
 def _is_plain(path: str) -> bool:
