@@ -173,6 +173,18 @@ def test_r3_the_trainer_holds_the_lease_after_all_of_elver_is_killed_until_the_n
         controller.wait()
 
 
+def test_r16_the_whole_tree_goes_with_a_controller_that_is_killed(root):
+    make_trouble(root, HANG)
+    with started(*ELVER, "run", root) as controller:
+        family = wait_until(lambda: (root / "pids").exists() and family_in(root))
+        controller.kill()
+        wait_until(lambda: not any(map(is_alive, family)) and flock_succeeds(root / "leases/cpu.lock"))
+    with closing(CommandWorld(root).start()) as world:
+        make_trouble(root, "")
+        world.controller.step()
+        assert world.run.history.rounds()[0].outcome == "abandoned" and level_of(world.model) == 10
+
+
 def test_a_gpu_round_shows_the_trainer_only_its_gpu_and_refuses_a_cpu_fallback(root):
     with closing(CommandWorld(root).start()) as world:
         results, run_job = [], world.worker.run

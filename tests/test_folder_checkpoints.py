@@ -7,6 +7,7 @@ import subprocess
 from collections import Counter
 from contextlib import ExitStack, closing, suppress
 from itertools import count
+from pathlib import Path
 from random import Random
 from unittest import mock
 
@@ -187,7 +188,8 @@ def test_r16_power_cuts_at_every_step_of_a_folder_install(world):
         return model.dead
 
     for number in count():
-        if not all([cut_power(number, loss) for loss in ("everything", "some")]):  # noqa: C419
+        cuts = [cut_power(number, loss) for loss in ("everything", "some")]
+        if not any(cuts):
             break
     assert levels == {20, 30} and number > 30
 
@@ -211,7 +213,7 @@ def test_r16_a_folder_that_was_exchanged_and_put_back_is_left_to_the_operator(wo
 def test_r14_a_reader_who_entered_the_folder_keeps_the_old_model_through_an_install(world, monkeypatch):
     monkeypatch.chdir(world.model)
     world.round()
-    assert (level_of(type(world.root)(".")), level_of(world.model)) == (20, 30)
+    assert (level_of(Path()), level_of(world.model)) == (20, 30)
 
 
 def test_r14_the_installer_lock_has_the_configured_name_and_contends_with_flock(world, monkeypatch):

@@ -101,7 +101,6 @@ def files_in_use(root: Path, policy: Policy) -> list[Path]:
     code = [source_file(reference) for reference in (policy.recipe, policy.data) if reference]
     paths = [root / name for name in (*policy.train, *policy.dev, policy.heldout, *code) if name]
     if folder := command_folder(root, policy):
-        paths.append(folder)
         with suppress(RecipeError):  # the next job reports it
             paths += [folder / name for name in CommandOptions.of(policy.options).source_names(root)]
     return paths

@@ -14,7 +14,7 @@ from pathlib import Path
 from ..ledger.errors import Refusal
 from ..ledger.policy import Policy
 from . import disk
-from .inputs import files_in_use
+from .inputs import command_folder, files_in_use
 
 _HASH_DIGITS = 16
 
@@ -22,7 +22,8 @@ _HASH_DIGITS = 16
 def refuse_entangled(root: Path, policy: Policy) -> None:
     """An install replaces the whole folder, so nothing else that the run needs may be in it."""
     model = (root / policy.model).resolve()
-    for path in (root, root / policy.lease_dir, *files_in_use(root, policy)):
+    folders = (root, root / policy.lease_dir, command_folder(root, policy) or root)
+    for path in (*folders, *files_in_use(root, policy)):
         if path.resolve().is_relative_to(model) or Path(os.path.normpath(path)).is_relative_to(model):
             raise Refusal(
                 f"the model's folder {model} holds {path}, and an install replaces all of it; "

@@ -43,9 +43,9 @@ def test_the_cpus_load_leaves_out_the_worker_and_ignored_processes(
         seconds = share * clock.elapsed()
         return SimpleNamespace(user=seconds, nice=0, system=0, children_user=0, children_system=0)
 
-    with holding("flock", tmp_path / "resident") as resident:
-        shares = {os.getppid(): 0.8, resident.pid: 0.6}
-        world.worker.pids = lambda: [os.getppid()]
+    with holding("flock", tmp_path / "resident") as resident, started("cat") as worker:
+        shares = {worker.pid: 0.8, resident.pid: 0.6}
+        world.worker.pids = lambda: [worker.pid]
         monkeypatch.setattr(cpu, "monotonic", clock.elapsed)
         monkeypatch.setattr(cpu, "sleep", clock.sleep)
         monkeypatch.setattr(os, "sched_getaffinity", lambda pid: {0, 2})

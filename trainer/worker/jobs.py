@@ -62,6 +62,10 @@ def perform(job: msg.Score | msg.Train, report: Report) -> msg.Result:
     return jobs.score_job(job, report) if isinstance(job, msg.Score) else jobs.train_job(job, report)
 
 
+def _torch_out_of_memory() -> type[Exception]:
+    return getattr(sys.modules.get("torch"), "OutOfMemoryError", MemoryError)
+
+
 def outcome(job: Callable[[], msg.Result]) -> msg.Result:
     try:
         return job()
@@ -71,7 +75,7 @@ def outcome(job: Callable[[], msg.Result]) -> msg.Result:
         return msg.Failure(reason="diverged", detail=str(error))
     except RecipeError as error:
         return msg.Failure(reason="bad_input", detail=str(error)[:2000])
-    except (MemoryError, getattr(sys.modules.get("torch"), "OutOfMemoryError", MemoryError)) as error:
+    except (MemoryError, _torch_out_of_memory()) as error:
         return msg.Failure(reason="out_of_memory", detail=f"out of memory: {error}"[:2000])
     except OSError as error:
         return msg.Failure(

@@ -16,6 +16,7 @@ Report = Callable[[msg.Progress], None]
 
 class JobFailed(Refusal):
     def __init__(self, reason: FailureReason, detail: str) -> None:
+        detail = detail.encode(errors="backslashreplace").decode()  # a file's name need not be UTF-8
         super().__init__(detail)
         self.failure = msg.Failure(reason=reason, detail=detail)
 

@@ -20,7 +20,7 @@ from ..steps import JobFailed
 from .exchange import InvalidResult, Request
 
 LOG_FILE = "command.log"
-TAIL_BYTES = 800
+TAIL_BYTES, TAIL_LINES = 1000, 5
 TICK_SECONDS = 0.1
 
 
@@ -139,4 +139,6 @@ def _wait(process: subprocess.Popen[bytes], log: int, limit: Limit) -> int | Non
 
 def _tail(log: int, start: int) -> str:
     text = os.pread(log, TAIL_BYTES, max(start, os.fstat(log).st_size - TAIL_BYTES)).decode(errors="replace")
-    return " | ".join(filter(None, map(str.strip, text.replace("\0", "").splitlines())))
+    lines = (line.strip() for line in text.replace("\0", "").splitlines())
+    # Without the lines by which a traceback or a compiler underlines others.
+    return " | ".join([line for line in lines if line.strip("^~")][-TAIL_LINES:])
