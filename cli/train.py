@@ -92,10 +92,7 @@ def _describe(folder: Path, created: "Created") -> None:
     state, places = created.state, created.state.recipe.metric.decimals
     too_long = f" and {created.too_long:,} that are too long" if created.too_long else ""
     say(f"Created {folder}, to train on {created.device}.")
-    say(
-        f"{created.examples:,} training {created.unit}; "
-        f"left out {created.left_out:,} that occur in a scored set{too_long}."
-    )
+    say(f"{created.amount}; left out {created.left_out:,} that occur in a scored set{too_long}.")
     say(
         f"The {'given' if created.from_existing_weights else 'starting'} model "
         f"scores dev {state.recipe.metric.name} "
@@ -104,6 +101,8 @@ def _describe(folder: Path, created: "Created") -> None:
     )
     live = folder / state.policy.model
     say(f"Installs replace {'the whole folder ' if live.is_dir() else ''}{live}.")
+    if created.from_existing_weights:
+        say(f"A copy of the given model stays pinned in {folder / 'weights'}.")
 
 
 def _on_stop_signals(action: Callable[[], None]) -> None:

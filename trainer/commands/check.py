@@ -40,9 +40,7 @@ class Subject:
         root, policy = run.root, read_config(run.config_path).policy
         train, dev = ([root / name for name in names] for names in (policy.train, policy.dev))
         if not train:
-            raise Refusal(
-                "this run has no training files; give --recipe, --train and --dev instead"
-            )
+            raise Refusal("this run has no training files; give --recipe, --train and --dev instead")
         recipe = user_code.located(policy.recipe, root)
         folder = command_folder(root, policy)
         options = dict(policy.options) | ({"directory": str(folder)} if folder else {})
@@ -65,7 +63,7 @@ def check(subject: Subject) -> Iterator[str]:
             device=CPU,
             overrides=_TRIAL_SETTINGS | {"lease_dir": str(root / "leases")},
         )
-        yield f"init: {created.examples:,} training {created.unit}, and {created.left_out:,} left out as leaks"
+        yield f"init: {created.amount}, and {created.left_out:,} left out as leaks"
         with Run(root) as run, controller_for(run) as controller:
             try:
                 serve(controller, rounds=1)

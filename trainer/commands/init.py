@@ -53,9 +53,10 @@ class Created:
     from_existing_weights: bool
 
     @property
-    def unit(self) -> str:
+    def amount(self) -> str:
         """Elver does not look inside a command's files."""
-        return "files" if self.state.policy.recipe == COMMAND else "examples"
+        unit = "file" if self.state.policy.recipe == COMMAND else "example"
+        return f"{self.examples:,} training {unit}{'s' * (self.examples != 1)}"
 
 
 def init(
@@ -155,7 +156,8 @@ def _nearest_writable(folder: Path) -> Path:
 
 def _name(root: Path, path: Path) -> str:
     """Paths inside the run folder are relative, so that the folder can be moved."""
-    path = path.absolute().parent.resolve() / path.name
+    path = path.absolute()
+    path = path.resolve() if path.name == ".." else path.parent.resolve() / path.name
     return str(path.relative_to(root) if path.is_relative_to(root) else path)
 
 
