@@ -63,7 +63,7 @@ class EncoderParser(FineTuning[Tree], ParserRecipe):
     name: str = "encoder-parser"
     rate: float = 3e-4
     head_rate: float = 2e-3
-    fit_epochs: int = 6
+    fit_epochs: int = 7
     batch_units: int = 800
     carry_batch_scale: int = 1
 
