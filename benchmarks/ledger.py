@@ -91,9 +91,9 @@ def seconds_for(work, *arguments):
     return time.perf_counter() - began
 
 
-def peak_kb(work):
+def peak_kb(work, *arguments):
     tracemalloc.start()
-    work()
+    work(*arguments)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return peak / 1000
@@ -116,9 +116,9 @@ def show_rates(unit, rates):
         )
 
 
-def compare_replays(folder, small, large):
+def compare_replays(folder, root):
     application, training = peer_in(folder / "replay.db")
-    with Run(large) as run, Run(small) as short:
+    with Run(root) as run:
         log, kinds, payload_bytes = run.history.log, Counter(), 0
         for seq, kind, payload in log.connection.execute("SELECT seq, kind, payload FROM events"):
             kinds[kind], payload_bytes = kinds[kind] + 1, payload_bytes + len(payload)
@@ -141,9 +141,7 @@ def compare_replays(folder, small, large):
                 found = project_aggregate(found, page)
 
         mix = ", ".join(f"{kind} {count / events:.1%}" for kind, count in kinds.most_common(11))
-        print(
-            f"Replay of {events:,} events, with {payload_bytes / events:.0f} bytes of payload on average: {mix}"
-        )
+        print(f"Replay of {events:,} events of {payload_bytes / events:.0f} bytes on average: {mix}")
         ways = {
             "Elver, verified": ours,
             "eventsourcing, repository.get": at_once,
@@ -154,10 +152,11 @@ def compare_replays(folder, small, large):
             for name, work in ways.items():
                 rates[name].append(events / seconds_for(work))
         show_rates("events", rates)
-        peaks = peak_kb(lambda: replay(short.history.log)), peak_kb(ours)
-        print(
-            f"  Elver's peak memory: {peaks[0]:,.0f} kB at {short.state().seq:,} events, {peaks[1]:,.0f} kB at {events:,}"
+        # It grows until pydantic's cache of 16,384 strings is full.
+        peaks = (
+            f"{peak_kb(replay, log, at):,.0f} kB at {at:,}" for at in (events // 20, events // 4, events)
         )
+        print(f"  Elver's peak memory, by events replayed: {', '.join(peaks)}")
     application.close()
 
 
@@ -175,7 +174,7 @@ class Recording:
     def append(self, transactions):
         for transaction in transactions:
             self.clock.sleep(transaction[0][0] - self.clock.now())
-            self.run.append(*(event for _, event in transaction))
+            self.run.history.append(*(event for _, event in transaction))
 
     def by_round(self):
         """Each from its reservation to the next, so with its prune and the wait that follows."""
@@ -224,7 +223,10 @@ def compare_appends(folder, events):
 
 def compare_rounds(folder, count, python):
     recording, rates = Recording(folder / "rounds", rounds=count), defaultdict(list)
-    rounds, environment = recording.by_round(), os.environ | {"MLFLOW_DISABLE_TELEMETRY": "true"}
+    rounds, environment = (
+        recording.by_round(),
+        os.environ | {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_LOGGING_LEVEL": "WARNING"},
+    )
     command, pipes = (
         [python, "-P", HERE / "ledger_mlflow.py", folder],
         dict.fromkeys(("stdin", "stdout"), subprocess.PIPE),
@@ -240,9 +242,7 @@ def compare_rounds(folder, count, python):
             ]
             print(json.dumps(theirs), file=mlflow.stdin, flush=True)
             rates[f"MLflow {release}"].append(len(turn) / float(mlflow.stdout.readline()))
-    print(
-        f"Whole rounds: {count:,}, each in {sum(map(len, rounds)) / count:.1f} transactions, or three calls of MLflow's"
-    )
+    print(f"Whole rounds: {count:,}, each in {sum(map(len, rounds)) / count:.1f} transactions")
     show_rates("rounds", rates)
 
 
@@ -275,9 +275,7 @@ def watch_readers(folder, events):
         times = f"median {statistics.median(seconds) * 1000:5.2f} ms, longest {max(seconds) * 1000:6.1f} ms"
         print(f"  {name:34}{len(seconds):6,} appends, {times}; WAL then {log.wal_bytes() / 1e6:5.1f} MB")
 
-    print(
-        "Appends among readers, where a wait for any of them would be an error; times include waits for a core"
-    )
+    print("Appends among readers, where any wait for one is an error; times include waits for a core")
     share = len(recording.transactions) // 10
     with readers(recording.run.root) as others, closing(log):
         phase("alone", 2 * share, 0)
@@ -310,7 +308,7 @@ def main():
             # A start verifies back to a multiple of 1,000, so the two lengths differ by such a multiple.
             small, large = (generate_run(folder / str(size), events=size) for size in (2000, events))
         if "replay" in wanted:
-            compare_replays(folder, small, large)
+            compare_replays(folder, large)
         if "appends" in wanted:
             compare_appends(folder, events // 20)
         if "rounds" in wanted:

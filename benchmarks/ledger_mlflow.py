@@ -21,7 +21,7 @@ def leaves(name, value):
 
 
 def batch(events):
-    """Fractional numbers are metrics and the rest are parameters. Of two events of a kind, the last counts."""
+    """Floats are metrics and the rest are parameters. Of two events of a kind, the last counts."""
     facts = dict(leaf for kind, payload in events for leaf in leaves(kind, payload))
     metrics = [Metric(name, value, 0, 0) for name, value in facts.items() if isinstance(value, float)]
     return metrics, [Param(name, str(value)) for name, value in facts.items() if not isinstance(value, float)]

@@ -69,6 +69,4 @@ def import_history(
     rows = [(name, f"{count:,}{more}") for name, count, more in counts if count]
     print_table([*rows, ("next round", report.next_round), ("reject streak", report.reject_streak)])
     if (index := report.open_round) is not None:
-        say(
-            f"Round {index} has no recorded ending, so the run is paused; see `elver resolve {folder} {index}`."
-        )
+        say(f"Round {index} is uncertain, so the run is paused; see `elver resolve {folder} {index}`.")

@@ -9,6 +9,8 @@ import os
 import sqlite3
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,9 +19,10 @@ from .errors import CorruptLog, Refusal
 
 if TYPE_CHECKING:
     from .events import Event
-    from .records import Record
+    from .records import Record, Row
 
 FORMAT = 1
+BATCH_EVENTS = 128
 # Twice the size at which SQLite empties the write-ahead log by itself, unless readers are in the way.
 WAL_BYTES = 8 * 2**20
 
@@ -27,8 +30,25 @@ WAL_BYTES = 8 * 2**20
 _AT_REST = "immutable=1"
 # As bytes, because damaged text must reach the check that can name the event.
 _HEADS = "SELECT seq, CAST(hash AS BLOB) FROM events"
+_ROWS = "SELECT * FROM events WHERE seq > ? ORDER BY seq LIMIT ?"
 
-Revision = tuple[object, ...]
+Revision = tuple[int, int]
+
+
+class _WriterLock:
+    def __init__(self, path: Path) -> None:
+        self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+
+    def __enter__(self) -> int:
+        try:
+            fcntl.flock(self._descriptor, fcntl.LOCK_EX)
+        except BaseException:
+            os.close(self._descriptor)
+            raise
+        return self._descriptor
+
+    def __exit__(self, *error: object) -> None:
+        os.close(self._descriptor)
 
 
 class Log:
@@ -41,6 +61,8 @@ class Log:
     def __init__(self, path: Path, *, create: bool = False) -> None:
         self.path = path
         self._head_path = path.with_suffix(".head")
+        self._appended: Head | None = None
+        self._as_left: tuple[bytes, Revision | None] | None = None
         self._open(create)
 
     def _open(self, create: bool = False) -> None:
@@ -88,21 +110,12 @@ class Log:
 
         from ..migrations.schema import migrations
 
-        with self._writer_lock(), closing(Database(self.path)) as database:
+        with _WriterLock(self._head_path), closing(Database(self.path)) as database:
             database.enable_wal()
             migrations.apply(database)
 
     def close(self) -> None:
         self.connection.close()
-
-    @contextmanager
-    def _writer_lock(self) -> Generator[int]:
-        descriptor = os.open(self._head_path, os.O_RDWR | os.O_CREAT, 0o666)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-            yield descriptor
-        finally:
-            os.close(descriptor)
 
     @contextmanager
     def reading(self) -> Generator[None]:
@@ -129,25 +142,25 @@ class Log:
             self._reopen()
         if self._at_rest:
             raise Refusal(f"{self.path} cannot be written: the disk is full, or the run is read-only")
-        with self._writer_lock() as descriptor:
+        with _WriterLock(self._head_path) as descriptor:
             self.connection.execute("BEGIN IMMEDIATE")
             with self.connection:
-                self._check_reaches(_parse_head(os.pread(descriptor, 4096, 0)))
+                line, self._appended = os.pread(descriptor, 256, 0), None
+                if (line, self.revision()) != self._as_left:
+                    self._check_reaches(_parse_head(line))
                 yield
-                head = self.head()
+                left = _head_line(self._appended or self.head()), self.revision()
+                # Left to the `with`, the statement would be compiled anew each time.
+                self.connection.execute("COMMIT")
             # Written after the commit and not synced, so it can lag behind the log but never lead it.
-            os.pwrite(descriptor, _head_line(head), 0)
+            os.pwrite(descriptor, left[0], 0)
+            self._as_left = left
 
     def revision(self) -> Revision | None:
-        """Differs after any change to the database, by anyone. None where changes cannot be seen."""
+        """Differs once anyone else has written, or this connection has changed a row. None while at rest."""
         if self._at_rest:
             return None
-        execute = self.connection.execute
-        others, tables = (
-            execute("PRAGMA data_version").fetchone(),
-            execute("PRAGMA schema_version").fetchone(),
-        )
-        return others, tables, self.connection.total_changes
+        return self.connection.execute("PRAGMA data_version").fetchone()[0], self.connection.total_changes
 
     def wal_bytes(self) -> int:
         with suppress(FileNotFoundError):
@@ -161,7 +174,7 @@ class Log:
         appends the readers have caught up, so a writer should call this while it has nothing to write.
         """
         if not self._at_rest and self.wal_bytes() > WAL_BYTES:
-            with self._writer_lock():
+            with _WriterLock(self._head_path):
                 self.connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
 
     def _check_reaches(self, recorded: Head) -> None:
@@ -182,26 +195,35 @@ class Log:
 
     def append(self, previous: Head, at: float, event: "Event") -> "Record":
         """Add one event inside `writing()`."""
-        from . import records
-
+        records = _records()
         row = records.encode(previous, at, event)
         self.connection.execute("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?)", row)
-        # Decoding proves that what was stored can be read back.
-        return records.decode(previous, row)
+        self._appended = Head(row[0], row[5])
+        return records.read_back(row)
 
     def records(self, after: Head = GENESIS) -> Iterator["Record"]:
-        """The events after `after`, each checked against the chain."""
-        from .records import decode_all
+        """The events after `after`, each checked against the chain. Only `reading()` fixes the view."""
+        return chain.from_iterable(self._batches(after))
 
-        last: Head | Record = after
-        try:
-            rows = self.connection.execute("SELECT * FROM events WHERE seq > ? ORDER BY seq", (after.seq,))
-            for last in decode_all(after, rows):
-                yield last
-        except sqlite3.DatabaseError as error:
-            # The rest of SQLite's message about damaged text is that text.
-            reason = str(error).partition(" with text ")[0]
-            raise CorruptLog(last.seq + 1, f"SQLite cannot read it ({reason})") from None
+    def _batches(self, after: Head) -> Iterator[list["Record"]]:
+        """They begin small, since many callers want one event. Damage is raised where the reader meets it."""
+        size = 1
+        while True:
+            rows: list[Row] = []
+            unreadable = None
+            try:
+                rows.extend(self.connection.execute(_ROWS, (after.seq, size)))
+            except sqlite3.DatabaseError as error:
+                # The rest of SQLite's message about damaged text is that text.
+                reason = str(error).partition(" with text ")[0]
+                unreadable = CorruptLog(after.seq + len(rows) + 1, f"SQLite cannot read it ({reason})")
+            records, problem = _records().decode(after, rows)
+            yield records
+            if problem := problem or unreadable:
+                raise problem
+            if len(rows) < size:
+                return
+            after, size = Head(records[-1].seq, records[-1].hash), min(2 * size, BATCH_EVENTS)
 
     def events_of(self, kinds: Sequence[str]) -> Iterator["Event"]:
         """The events of these kinds, oldest first, each checked against the stored hash before it."""
@@ -215,6 +237,13 @@ class Log:
             self.connection.backup(target)
         with closing(Log(path)) as copy, copy.writing():
             pass
+
+
+@cache
+def _records():
+    from . import records
+
+    return records
 
 
 def _head(found: sqlite3.Cursor) -> Head:

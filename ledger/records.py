@@ -1,13 +1,11 @@
 """An event as it is stored: numbered, timed and chained to the one before."""
 
 import math
-from collections.abc import Iterable, Iterator
 from functools import cache
 from hashlib import sha256
 from typing import NamedTuple, get_args
 
 from pydantic import ValidationError
-from pydantic_core import to_json
 
 from .chain import GENESIS as GENESIS
 from .chain import Head as Head
@@ -15,6 +13,7 @@ from .errors import CorruptLog, Refusal
 from .events import Event
 
 EVENT_VERSION = 1
+_IN_ITS_OWN_COLUMN = {"kind"}
 
 Row = tuple[int, float, str, int, str, str]
 
@@ -38,41 +37,56 @@ def row_hash(previous: str, seq: int, at: float, kind: str, version: int, payloa
 def encode(previous: Head, at: float, event: Event) -> Row:
     if not math.isfinite(at):
         raise Refusal(f"nothing was recorded, because the clock reads {at}")
-    # `model_dump_json` would turn a NaN that skipped validation into null, which an optional field accepts.
-    payload = to_json(event.model_dump(exclude={"kind"}), inf_nan_mode="constants").decode()
+    payload = event.__pydantic_serializer__.to_json(event, exclude=_IN_ITS_OWN_COLUMN).decode()
     fields = (previous.seq + 1, float(at), event.kind, EVENT_VERSION, payload)
     return (*fields, row_hash(previous.hash, *fields))
 
 
-def decode(previous: Head, row: Row) -> Record:
-    (record,) = decode_all(previous, (row,))
-    return record
+def read_back(row: Row) -> Record:
+    """The event as a replay will see it, which proves that a row just encoded can be read."""
+    seq, at, kind, _, payload, stored_hash = row
+    try:
+        return Record(seq, at, event_types()[kind].__pydantic_validator__.validate_json(payload), stored_hash)
+    except ValidationError as error:
+        raise _invalid(seq, kind, error) from None
 
 
-def decode_all(previous: Head, rows: Iterable[Row]) -> Iterator[Record]:
-    """The rows that follow `previous`, each checked against the chain. A replay spends its time here."""
-    last_seq, last_hash = previous
+def decode(previous: Head, rows: list[Row]) -> tuple[list[Record], Refusal | None]:
+    """The rows that follow `previous`, as far as they are sound, and what is wrong with the next.
+
+    A replay spends its time here. Hashing all rows before parsing any keeps each loop in the CPU's cache.
+    """
+    sound, problem = _check_chain(previous, rows)
+    records: list[Record] = []
     types, new_tuple = event_types(), tuple.__new__
     # Some events repeat to the letter round after round, and an event is immutable, so it can be shared.
-    payloads: dict[str, str] = {}
-    events: dict[str, Event] = {}
+    latest: dict[str, tuple[str, Event]] = {}
+    for seq, at, kind, version, payload, stored_hash in rows[:sound]:
+        if version != EVENT_VERSION or kind not in types:
+            newer = f"event {seq} ({kind}, version {version}) is from a newer release; upgrade Elver"
+            return records, Refusal(newer)
+        parsed = latest.get(kind)
+        if not parsed or parsed[0] != payload:
+            try:
+                parsed = latest[kind] = payload, types[kind].__pydantic_validator__.validate_json(payload)
+            except ValidationError as error:
+                return records, _invalid(seq, kind, error)
+        records.append(new_tuple(Record, (seq, at, parsed[1], stored_hash)))
+    return records, problem
+
+
+def _check_chain(previous: Head, rows: list[Row]) -> tuple[int, CorruptLog | None]:
+    last_seq, last_hash = previous
     for seq, at, kind, version, payload, stored_hash in rows:
         if seq != last_seq + 1:
-            raise CorruptLog(last_seq + 1, "the event is missing")
+            return last_seq - previous.seq, CorruptLog(last_seq + 1, "the event is missing")
         if stored_hash != row_hash(last_hash, seq, at, kind, version, payload):
-            raise CorruptLog(seq, "the event does not match its hash")
-        if version != EVENT_VERSION or kind not in types:
-            raise Refusal(f"event {seq} ({kind}, version {version}) is from a newer release; upgrade Elver")
-        if payload != payloads.get(kind):
-            try:
-                events[kind] = types[kind].__pydantic_validator__.validate_json(payload)
-            except ValidationError as error:
-                raise CorruptLog(seq, f"the {kind} event is not valid ({_first_problem(error)})") from None
-            payloads[kind] = payload
+            return last_seq - previous.seq, CorruptLog(seq, "the event does not match its hash")
         last_seq, last_hash = seq, stored_hash
-        yield new_tuple(Record, (seq, at, events[kind], stored_hash))
+    return len(rows), None
 
 
-def _first_problem(error: ValidationError) -> str:
+def _invalid(seq: int, kind: str, error: ValidationError) -> CorruptLog:
     first = error.errors()[0]
-    return f"{'.'.join(map(str, first['loc'])) or 'payload'}: {first['msg']}"
+    place = ".".join(map(str, first["loc"])) or "payload"
+    return CorruptLog(seq, f"the {kind} event is not valid ({place}: {first['msg']})")

@@ -1,13 +1,14 @@
 """The facts that events are made of."""
 
 import math
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
 MAX_SEED = 2**63 - 1
 # Scores are ratios of counts; this only absorbs the rounding of floats.
 ROUNDING = 1e-9
+_NOTHING_ELSE = {"__pydantic_extra__": None, "__pydantic_private__": None}
 
 Digest = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 Seed = Annotated[int, Field(ge=0, le=MAX_SEED)]
@@ -16,11 +17,21 @@ Scores = Annotated[tuple[float, ...], Field(min_length=1)]
 
 
 class Value(BaseModel):
-    # pydantic would write NaN as null, and NaN passes a naive gate.
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+    # NaN passes a naive gate. One that skipped validation is written as it is, so that reading refuses it;
+    # by default it would become null, which an optional field accepts.
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, ser_json_inf_nan="constants", defer_build=True
+    )
 
     def but(self, **changes: object) -> Self:
         return self.model_copy(update=changes)
+
+    @classmethod
+    def of_fields(cls, fields: dict[str, Any]) -> Self:
+        """From all of its fields, unchecked, as unpickling makes it: `model_construct` is slow."""
+        value = cls.__new__(cls)
+        value.__setstate__({"__dict__": fields, "__pydantic_fields_set__": set(fields), **_NOTHING_ELSE})
+        return value
 
 
 class Metric(Value):

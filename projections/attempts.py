@@ -2,6 +2,9 @@
 
 from ..ledger import events as ev
 from .state import Attempt, Imported, State
+from .steps import thaw
+
+_BLANK = Attempt.model_construct()
 
 
 def _tally(state: State, event: ev.RoundReserved | ev.OldRound, at: float) -> None:
@@ -14,37 +17,37 @@ def _tally(state: State, event: ev.RoundReserved | ev.OldRound, at: float) -> No
 
 
 def _open(state: State, event: ev.Reservation, at: float) -> None:
-    state.attempt = Attempt(reservation=event, at=at, seq=state.seq + 1)
+    state.attempt = thaw(_BLANK, reservation=event, at=at, seq=state.seq + 1)
     state.observation = None
 
 
 def _start_worker(state: State, event: ev.WorkerStarted, at: float) -> None:
-    state.attempt = state.open_attempt.but(worker=event)
+    state.open_attempt.worker = event
 
 
 def _submit_job(state: State, event: ev.JobSubmitted, at: float) -> None:
-    state.attempt = state.open_attempt.but(job_id=event.job_id)
+    state.open_attempt.job_id = event.job_id
 
 
 def _start_job(state: State, event: ev.JobStarted, at: float) -> None:
-    state.attempt = state.open_attempt.but(job_started=event)
+    state.open_attempt.job_started = event
 
 
 def _intend(state: State, event: ev.InstallIntended, at: float) -> None:
-    state.attempt = state.open_attempt.but(intent=event)
+    state.open_attempt.intent = event
 
 
 def _doubt(state: State, event: ev.FoundUncertain | ev.OpenRoundImported, at: float) -> None:
-    state.attempt = state.open_attempt.but(uncertainty=event.detail, choice=None)
+    state.open_attempt.uncertainty, state.open_attempt.choice = event.detail, None
 
 
 def _resolve(state: State, event: ev.Resolved, at: float) -> None:
-    state.attempt = state.open_attempt.but(choice=event.choice)
+    state.open_attempt.choice = event.choice
 
 
 def _follow_clock(state: State, event: ev.ClockJumped, at: float) -> None:
     if state.attempt:
-        state.attempt = state.attempt.but(at=state.attempt.at + event.seconds)
+        state.attempt.at += event.seconds
 
 
 def _close(state: State, event: ev.Ending | ev.RoundImported, at: float) -> None:

@@ -16,6 +16,8 @@ from .steps import draft_of, frozen
 
 # A start verifies between one and two strides of the newest events, however long the log is.
 VERIFIED_STRIDE = 1000
+# Storing the whole state would cost an append more than its event does, so readers fold the last few.
+RECENT_STRIDE = 32
 
 
 class History:
@@ -24,6 +26,7 @@ class History:
         self._now = now
         self._cached: tuple[State, Head] | None = None
         self._cached_revision: Revision | None = None
+        self._draft: tuple[State | None, State | None] = None, None
 
     def state(self) -> State:
         if self._cached and self._is_unchanged():
@@ -45,52 +48,66 @@ class History:
         return self._cached[0] if self._cached else None
 
     def _load(self) -> tuple[State, Head] | None:
-        head = self.log.head()
-        found = self._cached if self._cached and self._cached[1] == head else self._snapshot("current")
+        connection, head = self.log.connection, self.log.head()
+        recent = self._snapshot("recent")
+        if not recent or head.seq - recent[1].seq >= RECENT_STRIDE:
+            return None
+        state = self._replay(recent, head.seq)
         # Someone may drop the tables under a running controller.
-        if found and found[1] == head and tables.are_in_place(self.log.connection, found[0].tally):
-            return found
-        return None
+        in_place = state and tables.are_in_place(connection, state.tally)
+        return (
+            (state, head)
+            if state and in_place and tables.holds_standing(connection, state, head.hash)
+            else None
+        )
 
-    def _snapshot(self, name: tables.StateName) -> tuple[State, Head] | None:
+    def _snapshot(self, name: tables.SnapshotName) -> tuple[State, Head] | None:
         """A stored state, if the log holds the event that it ends at."""
-        state, last_hash = tables.load_state(self.log.connection, name) or (None, "")
+        state, last_hash = tables.load_snapshot(self.log.connection, name) or (None, "")
         if state and (head := self.log.head_at(state.seq)) == (state.seq, last_hash):
             return state, head
         return None
 
-    def append(self, *events: Event) -> State:
-        """Append all of `events` durably, or none."""
-        with self.log.writing():
-            state = self._stored() or self._rebuild()
-            head = before = self._cached[1] if self._cached else self.log.head()
-            draft = state and draft_of(state)
-            for event in events:
-                try:
-                    record = self.log.append(head, self._now(), event)
-                    draft, summary = _project(draft, record)
-                except CorruptLog as illegal:
-                    raise Refusal(f"nothing was recorded, because {illegal.problem}") from None
-                if summary:
-                    tables.save_summary(self.log.connection, summary)
-                head = Head(record.seq, record.hash)
-            assert draft
-            state = frozen(draft)
-            tables.save_state(self.log.connection, "current", state, head.hash)
-            if (point := _verified_point(head.seq)) > _verified_point(before.seq):
-                verified = self._replay_from_verified(point) or fold(islice(self.log.records(), point))
-                tables.save_state(self.log.connection, "verified", verified, self.log.head_at(point).hash)
-            revision = self.log.revision()
-        self._cached, self._cached_revision = (state, head), revision
-        return state
-
-    def _replay_from_verified(self, seq: int) -> State | None:
+    def _replay(self, snapshot: tuple[State, Head] | None, seq: int) -> State | None:
         """The state at `seq`, or None if only a whole replay can tell the log's fault from the snapshot's."""
-        state, start = self._snapshot("verified") or (None, GENESIS)
+        state, start = snapshot or (None, GENESIS)
         with suppress(CorruptLog):
             if start.seq <= seq:
                 return fold(islice(self.log.records(start), seq - start.seq), state)
         return None
+
+    def append(self, *events: Event) -> State:
+        """Append all of `events` durably, or none."""
+        log = self.log
+        with log.writing():
+            state = self._stored() or self._rebuild()
+            head = before = self._cached[1] if self._cached else log.head()
+            # The last append's draft serves again, unless that append failed or someone else has written.
+            (drafted, draft), self._draft = self._draft, (None, None)
+            draft = draft if drafted is state else state and draft_of(state)
+            for event in events:
+                try:
+                    record = log.append(head, self._now(), event)
+                    draft, summary = _project(draft, record)
+                except CorruptLog as illegal:
+                    raise Refusal(f"nothing was recorded, because {illegal.problem}") from None
+                if summary:
+                    tables.save_summary(log.connection, summary)
+                head = Head(record.seq, record.hash)
+            assert draft
+            state = frozen(draft, state)
+            tables.save_standing(log.connection, draft, head.hash)
+            if not before.seq or head.seq // RECENT_STRIDE > before.seq // RECENT_STRIDE:
+                tables.save_snapshot(log.connection, "recent", state, head.hash)
+            if (point := _verified_point(head.seq)) > _verified_point(before.seq):
+                verified = self._replay(self._snapshot("verified"), point) or fold(
+                    islice(log.records(), point)
+                )
+                tables.save_snapshot(log.connection, "verified", verified, log.head_at(point).hash)
+            revision = log.revision()
+        self._cached, self._cached_revision = (state, head), revision
+        self._draft = state, draft
+        return state
 
     def rebuild(self) -> State:
         """Drop the projections and derive them again from the log."""
@@ -106,16 +123,17 @@ class History:
             if summary:
                 tables.save_summary(connection, summary)
             if record.seq == point:
-                tables.save_state(connection, "verified", frozen(draft), record.hash)
+                tables.save_snapshot(connection, "verified", frozen(draft), record.hash)
         if state := draft and frozen(draft):
-            tables.save_state(connection, "current", state, head.hash)
+            tables.save_snapshot(connection, "recent", state, head.hash)
+            tables.save_standing(connection, state, head.hash)
         return state
 
     def verified_state(self) -> State:
         """The state, replayed from the last verified point. Projections that differ are rebuilt."""
         self._cached = None
         with self.log.reading():
-            state = self._replay_from_verified(self.log.head().seq)
+            state = self._replay(self._snapshot("verified"), self.log.head().seq)
             is_sound, has_views = state == self._stored(), views.are_in_place(self.log.connection)
         if not (state and is_sound):
             return self.rebuild()
@@ -152,13 +170,18 @@ class History:
         problems: list[tuple[int, str]] = []
         with self.log.reading():
             stored, draft = self._stored(), None
-            snapshots = [kept[0] for kept in map(self._snapshot, ("verified", "current")) if kept]
+            snapshots = [kept[0] for kept in map(self._snapshot, ("verified", "recent")) if kept]
             points = {kept.seq for kept in snapshots}
             for record, draft, summary in self.replayed():
                 seq = record.seq
                 if seq in points and any(kept.seq == seq and kept != frozen(draft) for kept in snapshots):
                     problems.append((seq, f"the state stored at sequence number {seq} differs from a replay"))
-                if summary and summary.last_seq and stored and not tables.holds(self.log.connection, summary):
+                if (
+                    summary
+                    and summary.last_seq
+                    and stored
+                    and not tables.holds_summary(self.log.connection, summary)
+                ):
                     problem = f"the summary of round {summary.index} differs from sequence number {seq}"
                     problems.append((seq, problem))
             state = fold((), draft and frozen(draft))

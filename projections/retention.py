@@ -2,6 +2,7 @@
 
 from collections.abc import Container
 from functools import lru_cache
+from itertools import filterfalse
 
 from ..ledger import events as ev
 from .state import Holdings, State
@@ -109,7 +110,7 @@ STEPS = (_take_snapshot, _keep_weights, _pin, _keep_folder, _release, _begin_pru
 
 
 def _without(items: tuple[str, ...], unwanted: Container[str]) -> tuple[str, ...]:
-    return tuple([item for item in items if item not in unwanted])
+    return tuple(filterfalse(unwanted.__contains__, items))
 
 
 def needed_paths(state: State) -> dict[str, str]:

@@ -52,6 +52,7 @@ class Summary(Value):
     floor: float | None = None
 
 
+_BLANK = {name: field.default for name, field in Summary.model_fields.items()}
 _CHANGE_A_SUMMARY = frozenset(
     {"round_reserved", "job_submitted", "job_started", "found_uncertain", "open_round_imported"}
 )
@@ -87,8 +88,8 @@ def summarise(attempt: Attempt | None, record: Record, after: State) -> Summary 
         fields |= _ended_by_operator(attempt) if attempt.is_imported else _ended(event, record.at, after)
     else:
         return None
-    summary = Summary(**fields)
-    return summary.but(evidence=evidence_class(summary))
+    summary = Summary.of_fields(_BLANK | fields)
+    return summary.but(evidence=evidence_class(summary)) if summary.last_seq else summary
 
 
 def _imported(old: ev.OldRound) -> Fields:

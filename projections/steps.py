@@ -17,7 +17,7 @@ Step = Callable[[State, Any, float], None]
 
 _V = TypeVar("_V", bound=Value)
 # The parts that steps assign to. Any other value in the state is replaced whole.
-_PARTS = ("pace", "learning", "holdings", "data", "tally")
+_PARTS = ("attempt", "pace", "learning", "holdings", "data", "tally")
 
 
 class Contradiction(Exception):
@@ -31,23 +31,26 @@ def concerns(step: Step, kind: type[Value]) -> bool:
 @cache
 def _draft_type(model: type[Value]) -> type:
     properties = {name: member for name, member in vars(model).items() if isinstance(member, property)}
-    return type(f"{model.__name__}Draft", (), properties)
+    return type(f"{model.__name__}Draft", (), {"model": model, **properties})
 
 
-def thaw(value: _V) -> _V:
+def thaw(value: _V, **changes: object) -> _V:
     """A stand-in with the same fields and properties, to which one can assign."""
     draft = _draft_type(type(value))()
-    draft.__dict__ = vars(value).copy()
+    draft.__dict__ = value.__dict__ | changes
     return cast(_V, draft)
 
 
 def draft_of(state: State) -> State:
-    draft = thaw(state)
+    return thaw(state, **{name: thaw(part) for name in _PARTS if (part := getattr(state, name))})
+
+
+def frozen(draft: State, earlier: State | None = None) -> State:
+    """A copy to keep. It shares with `earlier` the parts that are still the same."""
+    fields, before = vars(draft).copy(), vars(earlier) if earlier else {}
     for name in _PARTS:
-        setattr(draft, name, thaw(getattr(state, name)))
-    return draft
-
-
-def frozen(draft: State) -> State:
-    parts = {name: vars(getattr(draft, name)) for name in _PARTS}
-    return State.model_validate(vars(draft) | parts)
+        if part := fields[name]:
+            kept = before.get(name)
+            same = kept is not None and kept.__dict__ == part.__dict__
+            fields[name] = kept if same else part.model.of_fields(part.__dict__.copy())
+    return State.of_fields(fields)

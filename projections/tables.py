@@ -1,4 +1,8 @@
-"""The tables that hold the projections. They can be dropped at any time, and rebuilt from the log."""
+"""The tables that hold the projections. They can be dropped at any time, and rebuilt from the log.
+
+`rounds` has a row for each round. `state` has three, each with the hash of the event that it ends at:
+`current` holds the standing, which is all that `status` reads, and the others hold a whole state.
+"""
 
 import sqlite3
 from collections.abc import Iterator
@@ -6,12 +10,14 @@ from operator import attrgetter
 from typing import Literal
 
 from pydantic import ValidationError
+from pydantic_core import to_json
 
-from . import standing, views
+from . import views
 from .rounds import Summary
+from .standing import standing_of
 from .state import State, Tally
 
-StateName = Literal["current", "verified"]
+SnapshotName = Literal["recent", "verified"]
 
 _COLUMNS = tuple(Summary.model_fields)
 _STATE_COLUMNS = ("name", "hash", "standing", "state")
@@ -24,38 +30,48 @@ def recreate(connection: sqlite3.Connection) -> None:
     connection.execute("DROP TABLE IF EXISTS state")
     connection.execute("DROP TABLE IF EXISTS rounds")
     connection.execute("CREATE TABLE state (name TEXT PRIMARY KEY, hash TEXT, standing TEXT, state TEXT)")
+    connection.execute("INSERT INTO state (name) VALUES ('current')")
     connection.execute(f'CREATE TABLE rounds ("index" INTEGER PRIMARY KEY, {columns})')
     views.create(connection)
 
 
-def load_state(connection: sqlite3.Connection, name: StateName) -> tuple[State, str] | None:
+def load_snapshot(connection: sqlite3.Connection, name: SnapshotName) -> tuple[State, str] | None:
     """A stored state and the hash of its last event; None if it is absent, damaged or of another shape."""
     if _columns(connection, "state") != _STATE_COLUMNS:
         return None
-    as_bytes = ", ".join(f"CAST(coalesce({column}, '') AS BLOB)" for column in _STATE_COLUMNS[1:])
-    row = connection.execute(f"SELECT {as_bytes} FROM state WHERE name = ?", (name,)).fetchone()
-    if row is None:
-        return None
+    # As bytes, since the text may be damaged.
+    query = "SELECT CAST(state AS BLOB), CAST(coalesce(hash, '') AS BLOB) FROM state WHERE name = ?"
+    row = connection.execute(query, (name,)).fetchone()
     try:
-        state = State.model_validate_json(row[2])
+        return (State.model_validate_json(row[0]), row[1].decode(errors="replace")) if row else None
     except ValidationError:
         return None
-    return (state, row[0].decode(errors="replace")) if row[1] == standing.encode(state).encode() else None
 
 
-def save_state(connection: sqlite3.Connection, name: StateName, state: State, last_hash: str) -> None:
-    connection.execute(
-        """INSERT INTO state VALUES (?1, ?2, ?3, ?4)
-           ON CONFLICT (name) DO UPDATE SET hash = ?2, standing = ?3, state = ?4""",
-        (name, last_hash, standing.encode(state), state.model_dump_json()),
-    )
+def save_snapshot(connection: sqlite3.Connection, name: SnapshotName, state: State, last_hash: str) -> None:
+    row = last_hash, state.model_dump_json(), name
+    connection.execute("REPLACE INTO state (hash, state, name) VALUES (?, ?, ?)", row)
+
+
+def _standing_row(state: State, last_hash: str) -> tuple[str, str]:
+    return last_hash, to_json(standing_of(state)._asdict()).decode()
+
+
+def save_standing(connection: sqlite3.Connection, state: State, last_hash: str) -> None:
+    row = _standing_row(state, last_hash)
+    connection.execute("UPDATE state SET hash = ?, standing = ? WHERE name = 'current'", row)
+
+
+def holds_standing(connection: sqlite3.Connection, state: State, last_hash: str) -> bool:
+    query = "SELECT 1 FROM state WHERE name = 'current' AND hash = ? AND standing = ?"
+    return connection.execute(query, _standing_row(state, last_hash)).fetchone() is not None
 
 
 def save_summary(connection: sqlite3.Connection, summary: Summary) -> None:
     connection.execute(_SAVE_SUMMARY, _row_of(summary))
 
 
-def holds(connection: sqlite3.Connection, summary: Summary) -> bool:
+def holds_summary(connection: sqlite3.Connection, summary: Summary) -> bool:
     same = " AND ".join(f'"{name}" IS ?' for name in _COLUMNS)
     return connection.execute(f"SELECT 1 FROM rounds WHERE {same}", _row_of(summary)).fetchone() is not None
 

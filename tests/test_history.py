@@ -1,16 +1,21 @@
 """The projections are derived: losing them changes nothing, and a start replays only the newest events."""
 
 import sqlite3
+import time
 from contextlib import closing
 
 import pytest
+from generated_log import generate_run
+from pydantic import ValidationError
 
 from elver.ledger import events as ev
 from elver.ledger import records
 from elver.ledger.errors import CorruptLog, Refusal
-from elver.projections.fold import fold
-from elver.projections.history import VERIFIED_STRIDE
+from elver.projections.fold import evolve, fold
+from elver.projections.history import RECENT_STRIDE, VERIFIED_STRIDE
+from elver.projections.state import State
 from elver.trainer.run import Run
+from elver.trainer.vitals import read_status
 
 LOSSES = [
     "DELETE FROM state; DELETE FROM rounds",
@@ -76,7 +81,10 @@ def test_a_running_controller_outlives_its_projections(world, loss):
 
 def test_a_start_mends_a_stored_state_that_differs_from_the_log(world):
     execute(world, "UPDATE state SET state = json_set(state, '$.floor', 99)")
-    assert [seq for seq, _ in world.run.history.audit()[1]] == [world.state.seq]
+    assert world.run.history.audit()[1][0] == (
+        1,
+        "the state stored at sequence number 1 differs from a replay",
+    )
     assert world.start().state.floor == 0
     assert world.run.history.audit()[1] == []
 
@@ -105,11 +113,14 @@ def test_a_start_replays_only_the_tail_and_status_replays_nothing(world, replaye
     for length, point in ((1999, 0), (2000, 1000), (2999, 1000), (3100, 2000)):
         fill_to(world, length)
         replayed.clear()
+        assert read_status(world.root).seq == length
+        assert replayed == []
         with Run(world.root) as run:
-            assert run.status().seq == length
-            assert replayed == []
+            assert run.state().seq == length
+            assert len(replayed) < RECENT_STRIDE
+            replayed.clear()
             assert run.history.verified_state() == world.state
-        assert replayed == list(range(point + 1, length + 1))
+        assert sorted(set(replayed)) == list(range(point + 1, length + 1))
 
     state = world.run.history.rebuild()
     replayed.clear()
@@ -142,3 +153,49 @@ def test_a_damaged_verified_point_does_not_condemn_a_sound_log(world, change):
     state = world.state
     execute(world, f"UPDATE state SET {change} WHERE name = 'verified'")
     assert world.run.history.verified_state() == state
+
+
+def test_a_refused_append_leaves_no_trace_in_the_next(world):
+    with pytest.raises(Refusal):
+        world.run.append(ev.FloorMoved(floor=50), ev.PausedUntil(until=1, user="test", note=""), ev.Pruned())
+    after = world.run.append(ev.ObservedAgain(count=1))
+    assert (after.floor, after.pace.paused_until) == (0, None)
+
+
+def test_an_append_goes_on_from_what_someone_else_appended(world):
+    with Run(world.root, world.clock) as other:
+        other.append(ev.FloorMoved(floor=50))
+    assert world.run.history.append(ev.ObservedAgain(count=1)).floor == 50
+
+
+def test_a_start_restores_the_views(world):
+    execute(world, "DROP VIEW summaries")
+    assert world.start().run.history.log.connection.execute("SELECT count(*) FROM summaries").fetchone() == (
+        3,
+    )
+
+
+def test_a_summary_of_a_round_that_never_was_is_found(world):
+    execute(world, "INSERT INTO rounds (outcome) VALUES ('installed')")
+    assert world.run.history.audit()[1] and len(world.run.history.rounds()) == 3
+
+
+def test_the_fold_is_pure_and_gives_the_same_state_in_one_go_or_event_by_event(tmp_path):
+    with Run(generate_run(tmp_path / "run", rounds=120)) as run:
+        records, stored = list(run.history.log.records()), run.state()
+        assert {found.outcome for found in run.history.rounds()} >= {
+            "installed",
+            "held",
+            "rejected",
+            "preempted",
+        }
+        assert run.history.audit() == (stored, []) and stored.at < time.time()
+    states, texts = [], []
+    for record in records:
+        states.append(evolve(states[-1] if states else None, record))
+        texts.append(states[-1].model_dump_json())
+    assert states[-1] == fold(records) == fold(records[500:], states[499]) == stored
+    # Each is as it was when it was made, and is a valid value.
+    assert [State.model_validate_json(text) for text in texts] == states
+    with pytest.raises(ValidationError, match="frozen"):
+        states[-1].pace.next_round = 0

@@ -1,4 +1,4 @@
-"""Mova Eel's files are read for what they prove, and a run goes on from them. The files here are generated."""
+"""Mova Eel's files, generated here, are read for what they prove, and a run goes on from them."""
 
 import json
 import os

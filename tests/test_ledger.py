@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from elver.ledger import events as ev
 from elver.ledger.errors import CorruptLog, Refusal
 from elver.ledger.log import FORMAT, Log
-from elver.ledger.records import GENESIS, decode, encode, event_types, row_hash
+from elver.ledger.records import GENESIS, decode, encode, event_types, read_back, row_hash
 from elver.ledger.values import Reading, Trial, Weights
 from support.world import EFFORT
 
@@ -94,10 +94,10 @@ def test_a_change_to_any_field_is_found_at_its_sequence_number(log, raw, change)
 
 def test_the_hash_covers_the_sequence_number_and_the_previous_hash():
     row = encode(GENESIS, 1.0, ev.Resumed(user=None))
-    assert decode(GENESIS, row).event == ev.Resumed(user=None)
+    assert decode(GENESIS, [row]) == ([(1, 1.0, ev.Resumed(user=None), row[-1])], None)
     for previous, moved in ((GENESIS._replace(hash=DIGEST), row), (GENESIS._replace(seq=1), (2, *row[1:]))):
-        with pytest.raises(CorruptLog, match="does not match its hash"):
-            decode(previous, moved)
+        records, problem = decode(previous, [moved])
+        assert records == [] and "does not match its hash" in str(problem)
 
 
 @pytest.mark.parametrize(("seq", "problem"), [(1, "missing"), (2, "missing"), (3, "cut short")])
@@ -185,7 +185,7 @@ EVIDENCE = {
 @pytest.mark.parametrize("kind", EVIDENCE)
 def test_r17_each_outcome_requires_its_own_evidence_and_takes_no_other(kind):
     outcome, fields = event_types()[kind], {"round": 0, "wall_seconds": 1} | EVIDENCE[kind]
-    assert decode(GENESIS, encode(GENESIS, 1.0, outcome(**fields))).event == outcome(**fields)
+    assert read_back(encode(GENESIS, 1.0, outcome(**fields))).event == outcome(**fields)
     for missing in fields:
         with pytest.raises(ValidationError, match=missing):
             outcome(**{name: value for name, value in fields.items() if name != missing})
@@ -240,3 +240,22 @@ def test_writers_in_several_processes_lose_nothing_and_split_no_transaction(make
         assert [int(event.note) for event in written if event.user == user] == list(range(60))
     assert [event.user for event in written[::2]] == [event.user for event in written[1::2]]
     assert world.run.history.audit() == (world.state, [])
+
+
+@pytest.mark.parametrize("seq", [1, 3, 128, 255, 300])
+@pytest.mark.parametrize("damage", ["at = 0", "payload = CAST(x'ff' AS TEXT)", "hash = CAST(x'ff' AS TEXT)"])
+def test_every_event_before_the_damage_is_read_wherever_it_falls_in_a_batch(log, raw, damage, seq):
+    with log.writing():
+        for count in range(4, 301):
+            log.append(log.head(), 1.0, ev.ObservedAgain(count=count))
+    raw.executescript(f"DROP TRIGGER events_no_update; UPDATE events SET {damage} WHERE seq = {seq}")
+    counts = []
+    with pytest.raises(CorruptLog) as caught:
+        counts.extend(record.event.count for record in log.records())
+    assert (caught.value.seq, counts) == (seq, list(range(1, seq)))
+
+
+def test_a_writer_notices_a_log_that_was_cut_since_its_own_last_append(log, raw):
+    raw.executescript("DROP TRIGGER events_no_delete; DELETE FROM events WHERE seq = 3")
+    with pytest.raises(CorruptLog, match="cut short"), log.writing():
+        pass

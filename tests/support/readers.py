@@ -62,11 +62,10 @@ def _query_without_pause(path):
         with log.reading():
             query = log.connection.execute
             outcomes = dict(query("SELECT outcome, count(*) FROM summaries GROUP BY 1"))
-            last_hash, state = query("SELECT hash, state FROM state WHERE name = 'current'").fetchone()
-            assert (last_hash, json.loads(state)["tally"]["count"]) == (
-                log.head().hash,
-                sum(outcomes.values()),
-            )
+            last_hash, text = query("SELECT hash, standing FROM state WHERE name = 'current'").fetchone()
+            standing = json.loads(text)
+            assert (standing["seq"], last_hash) == log.head()
+            assert standing["next_round"] + (standing["open_round"] is not None) == sum(outcomes.values())
         if number == 1:
             print("reading", flush=True)
         if _told_to_stop():

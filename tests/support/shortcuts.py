@@ -8,31 +8,17 @@ from functools import lru_cache
 from pathlib import PurePath
 from unittest.mock import patch
 
-from elver.ledger import log
-from elver.projections import fold, tables
+from elver.projections import tables
 from elver.projections.history import History
-from elver.trainer import config, heartbeat, prune, run
+from elver.trainer import config, heartbeat, prune, run, vitals
 from support.faulty_disk import read
 
 _remember = lru_cache(4096)
-_decode = _remember(log.decode)
 _parse_config = _remember(lambda path, text: config.read_config(path))
 
 
 def _read_config(path):
     return _parse_config(path, read(path))
-
-
-def _replay_once(evolve=fold.evolve):
-    """A hash stands for the whole log up to it. Appends go round this, so replays still check them."""
-    states = {}
-
-    def remembered(state, record):
-        if record.hash not in states:
-            states[record.hash] = evolve(state, record)
-        return states[record.hash]
-
-    return remembered
 
 
 def _state(history, read_state=History.state):
@@ -43,8 +29,6 @@ def _state(history, read_state=History.state):
 @contextmanager
 def shortcuts():
     remembered = [
-        (log, "decode", _decode),
-        (fold, "evolve", _replay_once()),
         (History, "state", _state),
         (run, "read_config", _read_config),
         (prune, "read_config", _read_config),
@@ -54,7 +38,7 @@ def shortcuts():
     ]
     # No history mounts a volume, reads `status.json`, drops a table, or makes the live file a link.
     skipped = [
-        (run, "refuse_network_volume", lambda folder: None),
+        (vitals, "refuse_network_volume", lambda folder: None),
         (run.Run, "write_status", lambda *_: None),
         (heartbeat.Heartbeat, "beat", lambda *_, **__: None),
         (tables, "are_in_place", lambda *_: True),
