@@ -1,5 +1,7 @@
 """The commands that only read."""
 
+import atexit
+import gc
 import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -32,6 +34,8 @@ Until = Annotated[str | None, typer.Option(metavar="TIME", help="Before this tim
 def open_audit(folder: Path) -> "Audit":
     from ..trainer.audit import Audit
 
+    # The interpreter's last collection takes longer than most queries, and a reader has nothing to save.
+    atexit.register(gc.freeze)
     return Audit(folder)
 
 

@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing
 from itertools import islice
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from ..ledger import events as ev
 from ..ledger.errors import Refusal
@@ -151,7 +151,7 @@ def _named(history: History, name: str) -> Step:
     return _step_at(history, *found[-1])
 
 
-def _with_hash(connection: sqlite3.Connection, start: str) -> list[Any]:
+def _with_hash(connection: sqlite3.Connection, start: str) -> list[tuple[int, str]]:
     """Sequence numbers and hashes, from the first place that has any."""
     places = (
         f"SELECT seq, json_extract(payload, '$.weights.sha256') AS sha256 {_WEIGHTS_EVENTS}",

@@ -60,17 +60,18 @@ class Conditions:
 
 
 @contextmanager
-def reading(history: History) -> Generator[sqlite3.Connection]:
+def reading(history: History, index: int | None = None) -> Generator[sqlite3.Connection]:
     """One unchanging view of the log, its tables and its views.
 
     Those that are missing or out of date are derived for this view only, so a reader never writes.
+    `index` is the only round that will be asked for, if there is just one.
     """
     if history.log.connection.in_transaction:
         yield history.log.connection
         return
     with history.log.reading():
         connection = history.log.connection
-        current = history.is_current() and tables.count_rounds(connection) == history.state().tally.count
+        current = history.is_current() and _has_rows(history, index)
         if current and views.are_in_place(connection):
             yield connection
             return
@@ -79,6 +80,14 @@ def reading(history: History) -> Generator[sqlite3.Connection]:
         views.define(connection, "temp")
         yield connection
         connection.rollback()
+
+
+def _has_rows(history: History, index: int | None) -> bool:
+    connection = history.log.connection
+    # Counting reads the whole table. The index goes as text, since a user's may not fit in 64 bits.
+    if connection.execute('SELECT 1 FROM rounds WHERE "index" = ?', (str(index),)).fetchone():
+        return True
+    return tables.count_rounds(connection) == history.state().tally.count
 
 
 def _derive_rounds(connection: sqlite3.Connection, summaries: Sequence[Summary]) -> None:
@@ -143,7 +152,7 @@ def find_rounds(history: History, wanted: RoundFilter) -> list[Summary]:
 
 
 def find_round(history: History, index: int) -> Summary:
-    with reading(history) as connection:
+    with reading(history, index) as connection:
         first, last = connection.execute(
             'SELECT (SELECT min("index") FROM rounds), (SELECT max("index") FROM rounds)'
         ).fetchone()

@@ -5,6 +5,7 @@ from collections.abc import Generator, Mapping
 from contextlib import closing, contextmanager
 
 from sqlite_utils import Database
+from sqlite_utils.db import View
 from sqlite_utils.utils import dedupe_keys
 
 from ..ledger.errors import Refusal
@@ -14,6 +15,7 @@ from .queries import Table, reading
 
 STEPS_BETWEEN_SIGNAL_CHECKS = 10_000
 
+_DOCUMENTED = (*views.VIEWS, "events")
 _READS = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
 _DESCRIBING_PRAGMAS = {"table_info", "table_xinfo", "table_list", "index_list", "index_info"}
 _ONLY_READS = "only a query that reads is allowed, such as SELECT; nothing was changed"
@@ -36,12 +38,7 @@ def describe(history: History) -> dict[str, list[str]]:
     """The columns of each view and table that is safe to build on."""
     with reading(history) as connection:
         database = _database(connection)
-        return {
-            name: [
-                column["name"] for column in database.query("SELECT name FROM pragma_table_info(?)", [name])
-            ]
-            for name in (*views.VIEWS, "events")
-        }
+        return {name: [column.name for column in View(database, name).columns] for name in _DOCUMENTED}
 
 
 def _database(connection: sqlite3.Connection) -> Database:

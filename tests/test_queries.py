@@ -296,7 +296,12 @@ def test_generations_and_prunings_agree_with_the_run(world):
 def test_a_reader_derives_what_is_missing_and_stores_nothing(make_world, loss):
     world = make_world()
     world.play(81.0, 70.0, 82.0)
-    questions = (["rounds"], ["show", 1], ["lineage"], ["sql", "SELECT * FROM summaries, installs ORDER BY summaries.round, seq"])
+    questions = (
+        ["rounds"],
+        ["show", 1],
+        ["lineage"],
+        ["sql", "SELECT * FROM summaries, installs ORDER BY summaries.round, seq"],
+    )
     before = [asked(name, world.root, *rest) for name, *rest in questions]
     execute(world.root, loss)
     written = (world.root / "ledger.db-wal").stat().st_mtime_ns

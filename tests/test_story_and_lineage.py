@@ -1,8 +1,11 @@
 """`show` and `lineage` tell what happened, also where it was unusual."""
 
+import json
+
 import pytest
 
 from elver.ledger import events as ev
+from elver.trainer.commands.importing import import_run
 from elver.trainer.data import Case, DataStatus, Export
 from elver.trainer.data.source import DataSource
 from elver.trainer.worker import messages as msg
@@ -190,3 +193,45 @@ def test_weights_from_outside_are_a_gap_unless_the_run_made_them(make_world):
     world.play(msg.LeaseTaken())
     assert trail(world) == [("adoption", None, 81), ("round", 0, 81), ("init", None, 80)]
     assert "GAP" not in done(world, "lineage")
+
+
+def test_imported_rounds_are_told_as_far_as_their_files_go(make_world, tmp_path):
+    world, eel = make_world(plan="restart"), tmp_path / "old" / "eel"
+    a, b, c, data = (digit * 64 for digit in "abcd")
+
+    def install(parent, weights):
+        hashes = {"actual_parent_weights_sha256": parent, "installed_weights_sha256": weights}
+        return {"outcome": "installed", "trainer_generation": data, **hashes}
+
+    receipts = {
+        3: install(None, a),
+        7: install(b, c),
+        8: install(c, world.state.installed.sha256),
+        9: {"outcome": "deferred", "reject_streak": 9, "proposed_parent_weights_sha256": a},
+    }
+    (eel / "receipts").mkdir(parents=True)
+    (eel / "identity.json").write_text(json.dumps({"owner": "peta-eel-v1", "config_sha256": a}))
+    for index, receipt in receipts.items():
+        (eel / "receipts" / f"{index:08}.json").write_text(json.dumps({"round": index, **receipt}))
+    import_run(eel.parent, world.run)
+    world.play(81.0)
+
+    steps = [(found["round"], found["gap"]) for found in asked(world, "lineage")]
+    assert steps == [
+        *[(10, None), (None, None), (8, None)],
+        (7, "the imported history records no install of bbbbbbbbbbbb"),
+        (3, "the imported history ends here"),
+    ]
+    assert trail(world, c[:8]) == trail(world, 7) == [("imported", 7, None), ("imported", 3, None)]
+    assert "GAP" in done(world, "lineage")
+    assert [found["evidence"] for found in asked(world, "rounds", "--last", 9)][:2] == [
+        "incomplete",
+        "installation",
+    ]
+    assert done(world, "rounds").splitlines()[1].split()[:4] == ["3", "-", "installed", "-"]
+    text = done(world, "show", 9)
+    assert (
+        "nothing was trained" in text and "reject streak 9" in text and f"{eel}/rounds/round-00000009" in text
+    )
+    assert asked(world, "show", 9)["gates"] == []
+    assert "has no record of it" in refused(world, "show", 5)

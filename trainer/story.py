@@ -45,7 +45,7 @@ class Story(Summary):
 
 
 def story_of(history: History, index: int) -> Story:
-    with reading(history):
+    with reading(history, index):
         log, summary = history.log, find_round(history, index)
         records = list(find_events(history, EventFilter(round=index)))
         resolutions = tuple(record.event for record in records if isinstance(record.event, ev.Resolved))
