@@ -88,7 +88,7 @@ def _print_added(added: "Added") -> None:
 def list_examples(
     folder: RunFolder,
     file: Annotated[
-        int | None, typer.Option(metavar="NUMBER", min=1, max=2**62, help="Only those of this added file.")
+        int | None, typer.Option(metavar="NUMBER", ge=1, le=2**62, help="Only those of this added file.")
     ] = None,
     example_id: Annotated[str | None, typer.Option("--id", help="Only those with this id.")] = None,
     everything: Annotated[bool, typer.Option("--all", help="Also replaced and retracted ones.")] = False,
@@ -117,10 +117,12 @@ def data_status(folder: RunFolder, as_json: AsJson = False) -> None:
     if as_json:
         return print_json(found.model_dump())
     say(f"{found.examples:,} examples to train on, generation {found.generation_sha256[:12]}")
-    threshold = f"; rounds train from {found.min_new_examples:,}" if found.min_new_examples else ""
+    threshold = f"; a round needs {found.min_new_examples:,}" if found.min_new_examples else ""
     say(f"{found.new_examples:,} new or relabelled since the last install{threshold}")
     say()
-    rows = [("file", "kind", "examples", "leaks", "too long", "replaced", "retracted", "name")]
+    rows: list[tuple[str, ...]] = [
+        ("file", "kind", "examples", "leaks", "too long", "replaced", "retracted", "name")
+    ]
     for file in found.files:
         counts = (file.examples, file.left_out, file.too_long, file.replaced, file.retracted)
         cells = ["-"] * 4 + ["all"] if file.retracted_unix else [f"{count:,}" for count in counts]

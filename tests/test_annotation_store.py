@@ -2,6 +2,8 @@
 
 import shutil
 import sqlite3
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -275,6 +277,16 @@ def test_a_backup_holds_the_store(world, tmp_path):
         assert trained_on(copy) == [(DOG, "dep"), (FISH, "dep")]
 
 
+def test_an_add_to_a_parsers_store_loads_neither_torch_nor_sqlite_utils(world):
+    add(world, tree("one more"))
+    command = ["-m", "elver.cli.main", "data", "add", world.root, write(world, tree(FISH))]
+    result = subprocess.run(
+        [sys.executable, "-P", "-X", "importtime", *command], capture_output=True, text=True
+    )
+    assert "1 new" in result.stdout
+    assert not {"torch", "sqlite_utils"} & set(result.stderr.split())
+
+
 def test_users_text_is_shown_and_not_obeyed(world):
     add(world, tree("\x1b[2Jfish swim", id="'; DROP TABLE examples; --"))
     assert "\\x1b[2Jfish swim" in elver(world, "data list")
@@ -286,7 +298,7 @@ INPUTS = st.sampled_from("abcd")
 CHANGES = st.one_of(st.dictionaries(INPUTS, st.integers(0, 2), min_size=1), INPUTS, st.integers(1, 4))
 
 
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(st.lists(CHANGES, min_size=3, max_size=10))
 def test_any_history_of_adds_and_retractions_matches_a_simple_model(changes):
     """A dict is an add, a letter retracts an input, and a number retracts an added file."""

@@ -121,6 +121,19 @@ def test_old_exports_are_pruned_and_added_files_never(make):
     assert world.events("worker_started")[-1].examples == 7
 
 
+def test_snapshots_of_mere_comments_do_not_pile_up_while_the_device_is_busy(make):
+    world = make()
+    world.play(81)
+    logged, file = set((world.root / "snapshots").iterdir()), world.root / "train.conllu"
+    world.probe.verdict = "busy"
+    for number in range(4):
+        file.write_text(f"# remark {number}\n" + file.read_text())
+        step(world)
+    assert len(now := set((world.root / "snapshots").iterdir())) == len(logged) + 1 and logged < now
+    world.probe.verdict = "idle"
+    assert world.play(82)[0].outcome == "installed"
+
+
 def test_added_data_wakes_a_run_that_has_backed_off(make):
     world = make(patience=1, backoff_seconds=10_000)
     world.play(80, 80)

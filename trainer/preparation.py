@@ -25,6 +25,8 @@ class Prepared:
     dataset: msg.Dataset
     started: ev.WorkerStarted
     batches: int
+    made: frozenset[Path]
+    """The snapshots that this process made for it."""
 
 
 def prepare(
@@ -35,6 +37,7 @@ def prepare(
     watch: Watch = unwatched,
     weights: Path | None = None,
     case: str | None = None,
+    superseded: Prepared | None = None,
 ) -> Prepared:
     policy, store = state.policy, run.root / SNAPSHOTS
     known = set(store.iterdir()) if store.is_dir() else set[Path]()
@@ -64,7 +67,13 @@ def prepare(
         hint_sha256=inputs.hint_of(policy, state.pins, files, taken.source_generation, case),
         **ready.model_dump(exclude={"kind", "batches"}),
     )
-    return Prepared(dataset, started, ready.batches)
+    exported = [taken.export.sha256] if taken.export else []
+    used = {store / sha256 for sha256 in (*files, *exported, ready.generation_sha256)}
+    earlier = superseded.made if superseded else frozenset[Path]()
+    # A change that leaves the supervision alone is logged only by a round, and retention goes by the log.
+    for snapshot in earlier - used - {run.root / path for path in state.holdings.snapshots}:
+        disk.remove(snapshot)
+    return Prepared(dataset, started, ready.batches, frozenset(used - known | used & earlier))
 
 
 def log_new_data(run: Run, state: State, prepared: Prepared) -> State:

@@ -7,13 +7,14 @@ Scores are higher-is-better.
 import hashlib
 import json
 import os
+import re
 import sqlite3
 from array import array
 from collections import Counter
 from contextlib import closing
 
 from elver.projections.fold import fold
-from elver.projections.tables import load_state
+from elver.projections.history import History
 
 RESERVATIONS = {"round_reserved", "rollback_reserved"}
 SAFE_ENDINGS = {"installed", "rejected", "deferred", "below_threshold", "held", "preempted", "abandoned"}
@@ -42,7 +43,7 @@ class Oracle:
         self.seeds, self.safe, self.failed, self.candidates = [], [], set(), {}
         self.lost_streak = self.diverged_streak = self.full_streak = 0
         self.case = self.owed = self.generation = None
-        self.trained_cases = {}
+        self.trained_cases, self.snapshots = {}, set()
         # What the world knows, and the log cannot show.
         self.may_start = True
         self.excuses = set()
@@ -73,6 +74,8 @@ class Oracle:
             if kind in RESERVATIONS:
                 assert not (self.open or self.pruning), f"{kind} while something is open"
                 self.open = kind
+            if kind in ("run_created", "data_changed", "worker_started"):
+                self.snapshots.update(re.findall("[0-9a-f]{64}", payload))
             judge = getattr(self, f"_on_{kind}", None)
             if judge or kind in ENDINGS:
                 event = json.loads(payload)
@@ -228,6 +231,8 @@ class Oracle:
         if not os.path.lexists(path):
             return
         self.read_log()
+        if relative.startswith("snapshots/") and relative.removeprefix("snapshots/") not in self.snapshots:
+            return  # no event names it
         assert relative in (self.pruning or ()), f"{relative} goes without a logged intent"
         assert not os.path.islink(path), f"{relative} is a link"
         folders = map(folder_of, {*self.failed, *self.safe[-self.policy["keep_rounds"] :]})
@@ -280,8 +285,11 @@ class Oracle:
         assert ended | owed == self.trained_cases, "the store and the log disagree on how cases ended"
 
     def check_replay(self, log):
-        stored, _ = load_state(self._database, "current")
-        assert stored == fold(log.records()), "the stored state differs from a replay"
+        history = History(log, now=None)
+        stored = history.state()
+        assert history.is_current() and stored == fold(log.records()), (
+            "the stored state differs from a replay"
+        )
         assert (stored.seq, stored.installed.sha256) == (self.seq, self.installed)
         assert abs(stored.floor - self.floor) < EPSILON
         rows = self._database.execute('SELECT seed, outcome FROM rounds ORDER BY "index"').fetchall()
