@@ -46,7 +46,8 @@ def main() -> None:
         print(f"init: {ready - began:.0f} s; {created.examples:,} sentences, on {created.device}", flush=True)
         with Run(root) as run:
             ending = fit(run, given.epochs or (BASE_EPOCHS if given.base else None))
-            assert isinstance(ending, ev.Installed), ending
+            if not isinstance(ending, ev.Installed):
+                raise SystemExit(f"the fit ended as {ending.kind}: {ending.detail}")
             effort, weights = ending.trial.effort, run.state().installed
     epochs = effort.examples / created.examples
     print(f"fit: {time.monotonic() - ready:.0f} s; {epochs:.0f} epochs, {effort.step_seconds:.0f} s in steps")
