@@ -28,7 +28,8 @@ def status_of(run: Path) -> dict:
 
 
 def reading_commands(run: Path) -> dict[str, list[object]]:
-    middle = status_of(run)["next_round"] // 2
+    status = status_of(run)
+    middle, last_hour = status["next_round"] // 2, f"@{status['cooldown_until_unix'] - 3600:.0f}"
     return {
         "python -c pass": [sys.executable, "-c", "pass"],
         "--help": [ELVER, "--help"],
@@ -37,7 +38,8 @@ def reading_commands(run: Path) -> dict[str, list[object]]:
         "status --prometheus": [ELVER, "status", run, "--prometheus"],
         "show INDEX": [ELVER, "show", run, middle],
         "rounds --outcome rejected --last 20": [ELVER, "rounds", run, "--outcome", "rejected", "--last", 20],
-        "rounds --since 1h": [ELVER, "rounds", run, "--since", "1h"],
+        "rounds --since (the last hour)": [ELVER, "rounds", run, "--since", last_hour],
+        "rounds --outcome failed": [ELVER, "rounds", run, "--outcome", "failed"],
         "lineage --last 20": [ELVER, "lineage", run, "--last", 20],
         "lineage": [ELVER, "lineage", run],
     }
@@ -52,7 +54,7 @@ def compare(name: str, commands: list[list[object]], repeats: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--events", type=int, default=1_000_000, help="the long log's length")
-    parser.add_argument("--repeats", type=int, default=7)
+    parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--keep", type=Path, help="a folder in which the generated runs stay for next time")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

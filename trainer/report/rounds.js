@@ -3,7 +3,8 @@ const [ROUND, OUTCOME] = [0, 2];
 const byId = (id) => document.getElementById(id);
 const pageSize = Number(byId("rounds").dataset.pageSize);
 
-const bytes = Uint8Array.from(atob(byId("packed").textContent), (letter) => letter.charCodeAt(0));
+const letters = atob(byId("packed").textContent);
+const bytes = new Uint8Array(letters.length).map((_, at) => letters.charCodeAt(at));
 const unpacked = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
 const columns = await new Response(unpacked).json();
 const newestFirst = [...columns[ROUND].keys()].reverse();

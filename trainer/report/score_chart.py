@@ -8,12 +8,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from .drawing import GREEN, INK, ORANGE, OUTCOME_COLOURS, PINK, PURPLE, RED, count_rounds, dress, new_figure
+from .drawing import GREEN, INK, ORANGE, OUTCOME_COLOURS, PINK, PURPLE, count_rounds, dress, new_figure
 from .timeline import Timeline
 
-LEAST_ROUNDS_FOR_ZOOM, MOST_ROUNDS_IN_ZOOM = 12, 200
+LEAST_ROUNDS_FOR_ZOOM, MOST_ROUNDS_IN_ZOOM = 6, 200
 # More points than this are drawn small and as pixels, whose size does not grow with the run.
 CROWD = 400
+# Dark, to show through a crowd of rejections.
+FLOOR_COLOUR = "#7f1d1d"
 
 _CHANGES = {
     "installed": ("install", "^", GREEN),
@@ -71,7 +73,7 @@ def _draw(
     low, high = _range([dev, heldout, *([floor] if with_distant_floor else [])], list(tried.values()), floor)
     _line(panel, dev, "dev, live weights", color=INK, linewidth=1.4, zorder=4)
     _line(panel, heldout, "held-out", color=PURPLE, linewidth=1.4, zorder=4)
-    _line(panel, floor, "floor", color=RED, linewidth=1.1, linestyle="--", zorder=3)
+    _line(panel, floor, "floor", color=FLOOR_COLOUR, linewidth=1.1, linestyle="--", zorder=3)
     for cause, (label, marker, colour) in _CHANGES.items():
         crowded = len(changes[cause]) > CROWD
         _marks(
