@@ -291,7 +291,7 @@ def watch_readers(folder, events):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument(
-        "--events", type=int, default=200_000, help="the long log's length; the rest scales with it"
+        "--events", type=int, default=100_000, help="the long log's length; the rest scales with it"
     )
     parser.add_argument("--mlflow-python", default=sys.executable, help="a Python that has MLflow")
     parser.add_argument("--folder", type=Path, help="on the volume to measure; by default the temporary one")

@@ -58,7 +58,7 @@ def decode(previous: Head, rows: list[Row]) -> tuple[list[Record], Refusal | Non
     """
     sound, problem = _check_chain(previous, rows)
     records: list[Record] = []
-    types, new_tuple = event_types(), tuple.__new__
+    types = event_types()
     # Some events repeat to the letter round after round, and an event is immutable, so it can be shared.
     latest: dict[str, tuple[str, Event]] = {}
     for seq, at, kind, version, payload, stored_hash in rows[:sound]:
@@ -71,7 +71,7 @@ def decode(previous: Head, rows: list[Row]) -> tuple[list[Record], Refusal | Non
                 parsed = latest[kind] = payload, types[kind].__pydantic_validator__.validate_json(payload)
             except ValidationError as error:
                 return records, _invalid(seq, kind, error)
-        records.append(new_tuple(Record, (seq, at, parsed[1], stored_hash)))
+        records.append(tuple.__new__(Record, (seq, at, parsed[1], stored_hash)))
     return records, problem
 
 

@@ -6,11 +6,11 @@ from ..ledger import events as ev
 from ..ledger.errors import CorruptLog
 from ..ledger.records import Record, event_types
 from . import attempts, data, follow_ups, learning, lifecycle, pace, retention, settings
-from .state import Data, State
-from .steps import Contradiction, concerns, draft_of, frozen
+from .state import Data, Phase, State
+from .steps import Contradiction, Step, concerns, draft_of, frozen
 
 # In this order each part sees the attempt, the policy and the weights as they were before the event.
-_STEPS = (
+_STEPS: tuple[Step, ...] = (
     *lifecycle.STEPS,
     *learning.STEPS,
     *pace.STEPS,
@@ -20,7 +20,7 @@ _STEPS = (
     *attempts.STEPS,
     *settings.STEPS,
 )
-_RULES = {
+_RULES: dict[type, tuple[dict[Phase, Phase], tuple[Step, ...]]] = {
     event_type: (lifecycle.phases_after(kind), tuple(step for step in _STEPS if concerns(step, event_type)))
     for kind, event_type in event_types().items()
 }

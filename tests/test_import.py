@@ -128,7 +128,7 @@ def test_inspect_names_what_is_missing_or_malformed_and_shows_text_as_text(old):
     assert (found["missing"], found["round"]) == (["generation_sha256"], None)
     assert found["ignored"] == ["round", "wall_seconds", "trainer_generation"]
     shown = call("inspect", path).stdout
-    assert "without generation_sha256" in shown and r"\x1b[2J\ud800" in shown
+    assert "lacks the evidence: generation_sha256" in shown and r"\x1b[2J\ud800" in shown
 
 
 @pytest.mark.parametrize(

@@ -93,16 +93,18 @@ class OldRun:
         # A reservation states an intention, so it is no witness of an outcome.
         facts = reservation | {"outcome": None} | receipt | summary | {"round": index}
         if is_ending(summary.get("outcome")):
-            return RoundImported(**facts)
+            return RoundImported.model_validate(facts)
         # A failure may follow the receipt, as when the acknowledgement fails.
         if has_folder and os.path.lexists(failure := folder / "failure.json"):
-            return RoundImported(**facts | {"outcome": "failed", "detail": f"its evidence is {failure}"})
+            return RoundImported.model_validate(
+                facts | {"outcome": "failed", "detail": f"its evidence is {failure}"}
+            )
         if is_ending(receipt.get("outcome")):
-            return RoundImported(**facts | {"outcome": receipt["outcome"]})
+            return RoundImported.model_validate(facts | {"outcome": receipt["outcome"]})
         detail = "; ".join(
             ["Mova Eel began it, and none of its files records an ending", *self.notes[noted:]]
         )
-        return RoundImported(**facts | {"outcome": "uncertain", "detail": detail})
+        return RoundImported.model_validate(facts | {"outcome": "uncertain", "detail": detail})
 
     def _is_owned(self, folder: Path) -> bool:
         if not os.path.lexists(folder):

@@ -135,7 +135,11 @@ def inspect(path: Path) -> Inspection:
     )
     outcome = facts.get("outcome", "")
     missing = tuple(name for name in _NEEDED.get(outcome, ()) if name not in facts)
-    evidence = evidence_class(RoundImported(**{"round": 0} | facts)) if is_ending(outcome) else "incomplete"
+    evidence = (
+        evidence_class(RoundImported.model_validate({"round": 0} | facts))
+        if is_ending(outcome)
+        else "incomplete"
+    )
     return Inspection(
         evidence=evidence,
         meaning=_MEANINGS.get(evidence) or _why_incomplete(outcome, missing),
@@ -147,7 +151,7 @@ def inspect(path: Path) -> Inspection:
 
 def _why_incomplete(outcome: str, missing: tuple[str, ...]) -> str:
     if missing:
-        return f"it says {outcome}, but without {' and '.join(missing)} that is no evidence of training"
+        return f"it says {outcome}, but lacks the evidence: {', '.join(missing)}"
     if outcome == "failed":
         return "the round failed, possibly after an install; a failure proves nothing about the weights"
     return "it records none of Mova Eel's outcomes, so how the round ended is unknown"
