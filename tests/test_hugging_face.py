@@ -195,7 +195,7 @@ def test_lora_stores_adapters_and_head_and_exports_them_merged(encoder, tmp_path
     recipe = find_recipe(f"{PROJECT}/examples/lora.py:LoraClassifier", {"encoder": str(encoder)})
     texts = texts_of(200, 0)
     spec = sealed(recipe, texts)
-    weights = trained(spec, texts, 80, boost=3).parameters
+    weights = trained(spec, texts, 80).parameters
     assert {"lora_" in name or name.split(".")[0] for name in weights} == {True, "classifier"}
     assert scores(spec, weights, texts_of(90, 1))["accuracy"] > 80
     assert_pipeline_agrees(spec, weights, tmp_path / "export")

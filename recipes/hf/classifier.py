@@ -72,7 +72,7 @@ class Classifier(TextReader, FineTuning[Text]):
         return None
 
     def row_names(self, blueprint: Blueprint) -> Mapping[str, Sequence[str]]:
-        return dict.fromkeys(self._head, blueprint["labels"])
+        return dict.fromkeys(self._head, cast(list[str], blueprint["labels"]))
 
     def build(self, blueprint: Blueprint) -> nn.Module:
         labels: list[str] = blueprint["labels"]

@@ -13,7 +13,7 @@ from textwrap import shorten
 from typing import Any, NotRequired, TypedDict, cast
 
 import torch
-from huggingface_hub import hf_hub_download
+from huggingface_hub import hf_hub_download  # pyright: ignore[reportUnknownVariableType]
 from transformers import AutoConfig, AutoModel, AutoTokenizer, PreTrainedModel
 from transformers.utils import logging as transformers_logging
 
@@ -40,15 +40,13 @@ def pin(name: str) -> Pin:
     """`name` is a folder, or `REPO` or `REPO@REVISION` on the Hub."""
     folder, revision = _fetched(name)
     with _opening(name):
-        config: Any = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+        config = cast(Any, AutoConfig).from_pretrained(folder, trust_remote_code=False)
     if config.is_encoder_decoder or getattr(config, "pad_token_id", None) is None:
         raise RecipeError(
             f"{name} is a {config.model_type} model; choose an encoder, such as BERT or RoBERTa"
         )
-    stated, positions = (
-        load_tokenizer(folder).model_max_length,
-        getattr(config, "max_position_embeddings", LONGEST_WINDOW + 2),
-    )
+    stated = load_tokenizer(folder).model_max_length
+    positions = getattr(config, "max_position_embeddings", LONGEST_WINDOW + 2)
     present = sorted(path.name for path in folder.iterdir() if path.is_file())
     weights = ([file for file in present if fnmatch(file, pattern)] for pattern in WEIGHT_FILES)
     found = Pin(
@@ -58,7 +56,7 @@ def pin(name: str) -> Pin:
             for file in present
             if any(fnmatch(file, pattern) for pattern in MEANING_FILES)
         },
-        weights=next(filter(None, weights), []),
+        weights=next(filter(None, weights), list[str]()),
         # RoBERTa and its kin cannot use their first two positions.
         window=min(LONGEST_WINDOW, stated if stated <= positions else positions - 2),
     )
@@ -118,7 +116,7 @@ def load_model(kind: Any, folder: Path, **settings: object) -> PreTrainedModel:
 def load_tokenizer(folder: Path) -> Any:
     """It neither cuts nor pads, whatever its file says."""
     with _opening(folder):
-        tokenizer: Any = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        tokenizer = cast(Any, AutoTokenizer).from_pretrained(folder, trust_remote_code=False)
     # Without its files, transformers makes a tokenizer that knows only the special tokens.
     if not tokenizer.is_fast or len(tokenizer) <= len(tokenizer.all_special_ids):
         raise RecipeError(f"{folder} has no tokenizer.json; save the tokenizer there with save_pretrained")

@@ -26,6 +26,7 @@ LABEL_NAMES = ("label", "category", "intent", "class", "sentiment", "topic")
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _JSON_ARRAY = re.compile(r"\[\s*(\{|$)")
+_JSON_OBJECT = re.compile(r'\{"\w.*\}$')
 
 Row = tuple[int, Sequence[object]]
 """A line's number, and its text, label and perhaps id."""
@@ -76,7 +77,7 @@ class TextReader(Reader[Text]):
         first = "".join(opening).lstrip()
         if _JSON_ARRAY.match(first):
             raise BadData(path, 1, "this is a JSON array; write JSON Lines, with one object on each line")
-        if first.startswith("{"):
+        if first.startswith("{") or any(map(_JSON_OBJECT.match, opening)):
             rows = _json_rows(path, chain(opening, lines), self._columns)
         else:
             rows = _table_rows(path, opening, lines, self._columns)
@@ -128,7 +129,7 @@ def _example(text: object, label: object, name: object = None) -> Text:
             f"the label {brief(label)} is not one line of at most {MAX_LABEL_CHARACTERS} characters; "
             "are the columns swapped?"
         )
-    return Text(text, label, _cell(name, "id") or None)
+    return Text(text, " ".join(label.split()), _cell(name, "id") or None)
 
 
 def _cell(value: object, role: str) -> str:
@@ -156,7 +157,7 @@ def _lines(path: Path) -> Iterator[str]:
                     problem = f"the line is longer than the limit of {MAX_LINE_CHARACTERS:,} characters"
                     raise BadData(path, number, problem)
                 if "\0" in line:
-                    raise BadData(path, number, not_text)
+                    raise BadData(path, number, f"there is a NUL character, so {not_text}")
                 # Joining files with `cat` leaves byte-order marks inside.
                 yield line.removeprefix("\ufeff")
     except UnicodeDecodeError as error:
