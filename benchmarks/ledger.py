@@ -31,6 +31,7 @@ from eventsourcing.application import Application, project_aggregate
 from eventsourcing.domain import Aggregate, AggregateEvent
 from generated_log import Story, generate_run, prepare_folder, transactions
 
+from elver.ledger.events import Ending, InstallIntended, RoundReserved
 from elver.ledger.records import GENESIS, event_types, row_hash
 from elver.projections.replay import Settled, replay
 from elver.trainer.controller import Controller
@@ -221,29 +222,40 @@ def compare_appends(folder, events):
         store.close()
 
 
+def is_the_rounds_own(transaction):
+    first = transaction[0][1]
+    return isinstance(first, RoundReserved | InstallIntended | Ending)
+
+
 def compare_rounds(folder, count, python):
-    recording, rates = Recording(folder / "rounds", rounds=count), defaultdict(list)
-    rounds, environment = (
-        recording.by_round(),
-        os.environ | {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_LOGGING_LEVEL": "WARNING"},
-    )
+    environment = os.environ | {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_LOGGING_LEVEL": "WARNING"}
     command, pipes = (
         [python, "-P", HERE / "ledger_mlflow.py", folder],
         dict.fromkeys(("stdin", "stdout"), subprocess.PIPE),
     )
-    with subprocess.Popen(command, **pipes, text=True, env=environment) as mlflow, recording.run:
+    scopes = {
+        "from reservation to ending": is_the_rounds_own,
+        "with the prune and the observations up to the next": lambda transaction: True,
+    }
+    with subprocess.Popen(command, **pipes, text=True, env=environment) as mlflow:
         if not (release := mlflow.stdout.readline().strip()):
             sys.exit(f"MLflow did not start under {python}; see --help")
-        for turn in in_turns(rounds):
-            ours = [transaction for told in turn for transaction in told]
-            rates["Elver"].append(len(turn) / seconds_for(recording.append, ours))
-            theirs = [
-                [(event.kind, payload_of(event)) for made in told for _, event in made] for told in turn
-            ]
-            print(json.dumps(theirs), file=mlflow.stdin, flush=True)
-            rates[f"MLflow {release}"].append(len(turn) / float(mlflow.stdout.readline()))
-    print(f"Whole rounds: {count:,}, each in {sum(map(len, rounds)) / count:.1f} transactions")
-    show_rates("rounds", rates)
+        for scope, counts in scopes.items():
+            recording, rates, counted = Recording(folder / scope, rounds=count), defaultdict(list), 0
+            for turn in in_turns(recording.by_round()):
+                timed = [(made, seconds_for(recording.append, [made])) for told in turn for made in told]
+                seconds = [taken for made, taken in timed if counts(made)]
+                rates["Elver"].append(len(turn) / sum(seconds))
+                theirs = [
+                    [(event.kind, payload_of(event)) for made in filter(counts, told) for _, event in made]
+                    for told in turn
+                ]
+                print(json.dumps(theirs), file=mlflow.stdin, flush=True)
+                rates[f"MLflow {release}"].append(len(turn) / float(mlflow.stdout.readline()))
+                counted += len(seconds)
+            recording.run.history.log.close()
+            print(f"{count:,} whole rounds, {scope}: {counted / count:.1f} transactions each")
+            show_rates("rounds", rates)
 
 
 def time_starts(*roots):

@@ -6,6 +6,7 @@ from hashlib import sha256
 from typing import NamedTuple, get_args
 
 from pydantic import ValidationError
+from pydantic_core import to_json
 
 from .chain import GENESIS as GENESIS
 from .chain import Head as Head
@@ -30,8 +31,9 @@ def event_types() -> dict[str, type[Event]]:
     return {kind.model_fields["kind"].default: kind for kind in get_args(get_args(Event)[0])}
 
 
-def row_hash(previous: str, seq: int, at: float, kind: str, version: int, payload: str) -> str:
-    return sha256(f"{previous}\n{seq}\n{at!r}\n{kind}\n{version}\n{payload}".encode()).hexdigest()
+def row_hash(previous: str, seq: int, at: float | str, kind: str, version: int, payload: str) -> str:
+    """`at` is the time, or its `repr`."""
+    return sha256(f"{previous}\n{seq}\n{at}\n{kind}\n{version}\n{payload}".encode()).hexdigest()
 
 
 def encode(previous: Head, at: float, event: Event) -> Row:
@@ -77,10 +79,14 @@ def decode(previous: Head, rows: list[Row]) -> tuple[list[Record], Refusal | Non
 
 def _check_chain(previous: Head, rows: list[Row]) -> tuple[int, CorruptLog | None]:
     last_seq, last_hash = previous
-    for seq, at, kind, version, payload, stored_hash in rows:
+    # Six times as fast as `repr`, and the same text unless the number needs an exponent.
+    times = to_json([row[1] for row in rows], bytes_mode="hex").decode()[1:-1].split(",")
+    for (seq, at, kind, version, payload, stored_hash), time in zip(rows, times, strict=False):
         if seq != last_seq + 1:
             return last_seq - previous.seq, CorruptLog(last_seq + 1, "the event is missing")
-        if stored_hash != row_hash(last_hash, seq, at, kind, version, payload):
+        if stored_hash != row_hash(last_hash, seq, time, kind, version, payload) and stored_hash != row_hash(
+            last_hash, seq, repr(at), kind, version, payload
+        ):
             return last_seq - previous.seq, CorruptLog(seq, "the event does not match its hash")
         last_seq, last_hash = seq, stored_hash
     return len(rows), None

@@ -1,5 +1,6 @@
 """The log is durable, append-only and chained, whoever writes to it."""
 
+import hashlib
 import math
 import sqlite3
 import subprocess
@@ -259,3 +260,11 @@ def test_a_writer_notices_a_log_that_was_cut_since_its_own_last_append(log, raw)
     raw.executescript("DROP TRIGGER events_no_delete; DELETE FROM events WHERE seq = 3")
     with pytest.raises(CorruptLog, match="cut short"), log.writing():
         pass
+
+
+@pytest.mark.parametrize("at", [0.0, 1e-7, 5e-5, -1.5, 1_800_000_000.0, 1_800_000_000.1234567, 1e16, 1e22])
+def test_the_hash_is_the_documented_one_for_any_time(at):
+    row = encode(GENESIS, at, ev.Resumed(user=None))
+    lines = ["0" * 64, "1", repr(at), "resumed", "1", '{"user":null}']
+    assert row[-1] == hashlib.sha256("\n".join(lines).encode()).hexdigest()
+    assert decode(GENESIS, [row])[1] is None
