@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint soak mutants gpu-check clean
+.PHONY: demo test test-slurm lint soak mutants gpu-check clean
 
 $(VENV)/.runtime: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -18,6 +18,10 @@ demo: $(VENV)/.runtime
 
 test: $(VENV)/.extra-test
 	$(BIN)/pytest -q -n 2
+
+# Starts a one-node Slurm of its own on loopback, and stops it again.
+test-slurm: $(VENV)/.extra-test
+	$(BIN)/pytest -q -m slurm tests/slurm
 
 lint: $(VENV)/.extra-lint
 	$(BIN)/ruff check .

@@ -224,7 +224,10 @@ class Controller:
 
     def _prepare(self, state: State, found: Inputs) -> None:
         case = found.case.id if found.case else None
-        prepared = prepare(self.run, state, self._worker, self._hashes, self._watch_between_rounds, case=case)
+        superseded, watch = self._prepared[1] if self._prepared else None, self._watch_between_rounds
+        prepared = prepare(
+            self.run, state, self._worker, self._hashes, watch, case=case, superseded=superseded
+        )
         self._prepared = replace(found, hint_sha256=prepared.started.hint_sha256), prepared
         if log_new_data(self.run, state, prepared) is not state:
             self.note(f"the training data changed: {prepared.started.examples:,} examples")
@@ -258,6 +261,9 @@ class Controller:
     def _watch_round(self) -> None:
         self._watch_between_rounds()
         state = self.run.state()
+        if (attempt := state.attempt) and attempt.job_id:
+            place = f"started on {attempt.job_started.node}" if attempt.job_started else "is queued"
+            self.note(f"{attempt.name}: job {attempt.job_id} {place}")
         if stop := interruption(state, self.run.markers(state), self.run.clock.now()):
             raise Interrupted(*stop)
 

@@ -150,7 +150,8 @@ def _abandon(run: Run, state: State, evidence: Evidence) -> State:
         # It is no witness, and the log may need its room.
         disk.remove(staged_path(run, state))
     # Any state that the worker saved was never synced, so a power cut may have damaged it.
-    after = run.append(ev.Abandoned(**ending_fields(run, state), reason=reason, detail=str(evidence)))
+    detail = "how it ended is unknown" if state.open_attempt.is_imported else str(evidence)
+    after = run.append(ev.Abandoned(**ending_fields(run, state), reason=reason, detail=detail))
     if evidence.intended:
         disk.remove(staged_path(run, state))
     return after

@@ -84,6 +84,9 @@ def test_r3_the_worker_holds_the_lease_until_it_has_exited_even_if_the_controlle
         wait_until(path.exists)
         worker = wait_until(frozen_worker)
         try:
+            # Until each thread has stopped, one of them may yet see the controller die.
+            threads = Path(f"/proc/{worker.pid}/task")
+            wait_until(lambda: all("T (stopped)" in file.read_text() for file in threads.glob("*/status")))
             controller.kill()
             controller.wait()
             assert not flock_succeeds(path, "--shared")

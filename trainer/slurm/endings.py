@@ -12,7 +12,8 @@ def meaning(ended: Ended, log: Path) -> msg.Result | Interrupted | None:
     job, state = f"job {ended.id}", ended.listed.state if ended.listed else None
     result = ended.report.result if ended.report else None
     if ended.withdrawal:
-        return Interrupted(ended.withdrawal.reason, ended.withdrawal.detail)
+        reason, detail = ended.withdrawal.reason, ended.withdrawal.detail
+        return Interrupted(reason, detail) if reason else msg.Failure(reason="bad_input", detail=detail)
     # A worker that Slurm killed may have been reported as crashed.
     if isinstance(result, msg.Failure) and state not in ("PREEMPTED", "CANCELLED", "TIMEOUT"):
         return result

@@ -38,7 +38,8 @@ class Order(Value):
 
 
 class Withdrawal(Value):
-    reason: PreemptionReason
+    reason: PreemptionReason | None
+    """None if the job asks for more than Slurm will ever give."""
     detail: str
 
 

@@ -99,6 +99,10 @@ class Follower:
                 self._withdraw(
                     "scheduler", f"Slurm suspended or requeued job {listed.id}, so it was cancelled"
                 )
+            # Where several partitions are named, the reason is that of one of them.
+            if listed.over_a_limit and "," not in (self._policy.slurm_partition or ""):
+                advice = "ask for less with slurm_minutes or the other slurm_ settings"
+                self._withdraw(None, f"job {listed.id} could never start ({listed.reason}); {advice}")
         if not alive:
             self._gone_at = self._now() if gone_at is None else gone_at
             self._look_at = self._now()
@@ -119,7 +123,7 @@ class Follower:
                 self._exit_at = min(self._exit_at, self._now() + EXIT_SECONDS)
             self._withdraw(stop.reason, stop.detail)
 
-    def _withdraw(self, reason: ev.PreemptionReason, detail: str) -> None:
+    def _withdraw(self, reason: ev.PreemptionReason | None, detail: str) -> None:
         if not self._withdrawal:
             self._withdrawal = Withdrawal(reason=reason, detail=detail)
             with suppress(OSError):

@@ -48,6 +48,11 @@ class Listed:
     def ended(self) -> bool:
         return self.state in ENDED
 
+    @property
+    def over_a_limit(self) -> bool:
+        """Many sites take such a job, and then keep it queued for ever."""
+        return self.state == "PENDING" and (self.reason == "PartitionTimeLimit" or "PerJob" in self.reason)
+
 
 def guarded(*command: str) -> list[str]:
     """With a deadline that holds even if the controller dies, and out of reach of the terminal's Ctrl-C."""

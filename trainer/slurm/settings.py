@@ -30,7 +30,7 @@ def sbatch_options(policy: Policy, *, fit: bool) -> dict[str, str | int | bool]:
         "account": policy.slurm_account,
         "gpus-per-node": None if policy.device == CPU else policy.slurm_gpus,
         "cpus-per-task": policy.slurm_cpus,
-        "mem": (policy.slurm_memory_gb and f"{math.ceil(policy.slurm_memory_gb * 1024)}M") or None,
+        "mem": f"{math.ceil(policy.slurm_memory_gb * 1024)}M" if policy.slurm_memory_gb else None,
         "time": limit_minutes(policy, fit=fit),
         **policy.slurm_options,
     }
