@@ -204,7 +204,7 @@ def demo(
     with open_run(folder) as run:
         _serve(run, False, ROUNDS)
         say()
-        print_rounds(run.history.rounds())
+        print_rounds(run.history.rounds(), run.state().recipe.metric.decimals)
         say()
         print_status(run.status())
     say()

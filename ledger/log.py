@@ -62,6 +62,7 @@ class Log:
         self.path = path
         self._head_path = path.with_suffix(".head")
         self._appended: Head | None = None
+        self._data_version: int | None = None
         self._as_left: tuple[bytes, Revision | None] | None = None
         self._open(create)
 
@@ -144,14 +145,19 @@ class Log:
             raise Refusal(f"{self.path} cannot be written: the disk is full, or the run is read-only")
         with _WriterLock(self._head_path) as descriptor:
             self.connection.execute("BEGIN IMMEDIATE")
-            with self.connection:
+            try:
+                # Nobody else can write until the commit, so this is asked only once.
+                self._data_version = self._ask_data_version()
                 line, self._appended = os.pread(descriptor, 256, 0), None
                 if (line, self.revision()) != self._as_left:
                     self._check_reaches(_parse_head(line))
                 yield
                 left = _head_line(self._appended or self.head()), self.revision()
-                # Left to the `with`, the statement would be compiled anew each time.
+                # `commit()` would compile the statement anew each time.
                 self.connection.execute("COMMIT")
+            finally:
+                self._data_version = None
+                self.connection.rollback()
             # Written after the commit and not synced, so it can lag behind the log but never lead it.
             os.pwrite(descriptor, left[0], 0)
             self._as_left = left
@@ -160,7 +166,10 @@ class Log:
         """Differs once anyone else has written, or this connection has changed a row. None while at rest."""
         if self._at_rest:
             return None
-        return self.connection.execute("PRAGMA data_version").fetchone()[0], self.connection.total_changes
+        return self._data_version or self._ask_data_version(), self.connection.total_changes
+
+    def _ask_data_version(self) -> int:
+        return self.connection.execute("PRAGMA data_version").fetchone()[0]
 
     def wal_bytes(self) -> int:
         with suppress(FileNotFoundError):

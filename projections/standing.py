@@ -5,7 +5,7 @@ longer than `status` may. Times stay numbers, since each reader shows them in it
 """
 
 import json
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from .state import Attempt, State
@@ -51,42 +51,47 @@ class Standing(NamedTuple):
 
 
 def standing_of(state: "State") -> Standing:
+    return Standing(**standing_fields(state))
+
+
+def standing_fields(state: "State") -> dict[str, Any]:
+    """Every append stores these, and has no time to go through the tuple."""
     policy, pace, attempt, seen = state.policy, state.pace, state.attempt, state.observation
     case, waiting, metric = state.data.case, state.awaiting_approval, state.recipe.metric
-    return Standing(
-        seq=state.seq,
-        at=state.at,
-        config_sha256=state.config_sha256,
-        plan=policy.plan,
-        devices=policy.devices,
-        lease_dir=policy.lease_dir,
-        min_new_examples=policy.min_new_examples,
-        controller=state.controller,
-        work=_work(attempt) if attempt and state.phase != "uncertain" else None,
-        open_round=attempt.round if attempt else None,
-        job_id=attempt.job_id if attempt else None,
-        need=operator_needed(state),
-        lack_of_room=pace.pause.detail if pace.pause and pace.pause.cause == "disk_full" else None,
-        paused_until=pace.paused_until,
-        condition=seen.condition if seen else None,
-        observed=seen.detail if seen else "",
-        next_round=pace.next_round,
-        reject_streak=pace.reject_streak,
-        skipped_streak=pace.skipped_streak,
-        plateau_rounds=state.learning.stale_rounds if state.on_plateau else 0,
-        cooldown_until=float(pace.cooldown_until),
-        installed_sha256=state.installed.sha256,
-        metric=metric.name,
-        decimals=metric.decimals,
-        dev_scores=list(state.installed.scores),
-        heldout_score=state.installed.heldout,
-        floor=state.floor,
-        below_floor=state.below_floor,
-        generation_sha256=state.data.generation_sha256,
-        priority_case=case.id if case else None,
-        awaits_review=case is not None and not case.reviewed,
-        awaiting_approval_sha256=waiting.trial.candidate_sha256 if waiting else None,
-    )
+    return {
+        "seq": state.seq,
+        "at": state.at,
+        "config_sha256": state.config_sha256,
+        "plan": policy.plan,
+        "devices": policy.devices,
+        "lease_dir": policy.lease_dir,
+        "min_new_examples": policy.min_new_examples,
+        "controller": state.controller,
+        "work": _work(attempt) if attempt and state.phase != "uncertain" else None,
+        "open_round": attempt.round if attempt else None,
+        "job_id": attempt.job_id if attempt else None,
+        "need": operator_needed(state),
+        "lack_of_room": pace.pause.detail if pace.pause and pace.pause.cause == "disk_full" else None,
+        "paused_until": pace.paused_until,
+        "condition": seen.condition if seen else None,
+        "observed": seen.detail if seen else "",
+        "next_round": pace.next_round,
+        "reject_streak": pace.reject_streak,
+        "skipped_streak": pace.skipped_streak,
+        "plateau_rounds": state.learning.stale_rounds if state.on_plateau else 0,
+        "cooldown_until": float(pace.cooldown_until),
+        "installed_sha256": state.installed.sha256,
+        "metric": metric.name,
+        "decimals": metric.decimals,
+        "dev_scores": list(state.installed.scores),
+        "heldout_score": state.installed.heldout,
+        "floor": state.floor,
+        "below_floor": state.below_floor,
+        "generation_sha256": state.data.generation_sha256,
+        "priority_case": case.id if case else None,
+        "awaits_review": case is not None and not case.reviewed,
+        "awaiting_approval_sha256": waiting.trial.candidate_sha256 if waiting else None,
+    }
 
 
 def _work(attempt: "Attempt") -> str:
@@ -106,10 +111,6 @@ def operator_needed(state: "State") -> str | None:
     if pause and pause.cause != "disk_full":
         return f"{pause.detail}; `elver resume RUN` goes on"
     return None
-
-
-def encode(state: "State") -> str:
-    return json.dumps(standing_of(state)._asdict())
 
 
 def decode(text: str) -> Standing | None:

@@ -14,7 +14,7 @@ from pydantic_core import to_json
 
 from . import views
 from .rounds import Summary
-from .standing import standing_of
+from .standing import standing_fields
 from .state import State, Tally
 
 SnapshotName = Literal["recent", "verified"]
@@ -54,7 +54,7 @@ def save_snapshot(connection: sqlite3.Connection, name: SnapshotName, state: Sta
 
 
 def _standing_row(state: State, last_hash: str) -> tuple[str, str]:
-    return last_hash, to_json(standing_of(state)._asdict()).decode()
+    return last_hash, to_json(standing_fields(state)).decode()
 
 
 def save_standing(connection: sqlite3.Connection, state: State, last_hash: str) -> None:

@@ -18,7 +18,7 @@ from support.desk import asked, command, done, failure, outcomes, read_json, ref
 from support.volumes import fill, read_only_view, small_volume
 from support.world import ScriptedClock, World, create_scripted_run
 
-READING_COMMANDS = ("status", "rounds", "events", "weights", "verify", "replay")
+READING_COMMANDS = ("status", "rounds", "events", "weights", "verify", "replay", "lineage")
 
 
 @pytest.fixture

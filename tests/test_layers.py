@@ -1,4 +1,4 @@
-"""Imports run one way, and only workers, `init`, `parse` and `eval` load torch."""
+"""Imports run one way, and only workers and the commands that run a model load torch."""
 
 import ast
 import json
@@ -57,11 +57,15 @@ for arguments in json.loads(sys.argv[1]):
 
 
 def test_the_controller_and_the_read_only_commands_never_import_torch(tiny_run):
-    readers = ("status", "rounds", "events", "weights", "verify", "replay")
+    readers = ("status", "rounds", "events", "weights", "verify", "replay", "lineage")
     commands = [
         ["--help"],
         ["run", str(tiny_run), "--rounds", "1"],
         *([name, str(tiny_run), *form] for name in readers for form in ([], ["--json"])),
+        ["show", str(tiny_run), "0"],
+        ["sql", str(tiny_run), "SELECT * FROM installs"],
+        ["prune", str(tiny_run), "--dry-run"],
+        ["data", "add", str(tiny_run), str(tiny_run / "train.conllu")],
         *([name, str(tiny_run)] for name in ("pause", "stop", "resume")),
     ]
     result = subprocess.run(
