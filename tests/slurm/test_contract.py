@@ -1,6 +1,6 @@
 """What every placement owes the rest of Elver. `make test-slurm` runs the Slurm side."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 
 import psutil
@@ -125,7 +125,13 @@ def test_an_interrupted_round_is_preempted_and_nothing_of_it_is_left_running(sit
 
 
 def test_a_worker_that_overruns_a_budget_fails_the_round(site_with):
-    site = site_with(load_seconds=0.001)
-    ending = site.attempt()
-    assert (ending.kind, ending.reason) == ("failed", "overran") and "load_seconds" in ending.detail
+    site = site_with(slice_seconds=1000, load_seconds=1, step_seconds=1, score_seconds=1)
+
+    def hang_the_worker():
+        with suppress(psutil.NoSuchProcess):
+            for process in site.processes()[-1:]:
+                process.suspend()
+
+    ending = site.attempt(hang_the_worker)
+    assert (ending.kind, ending.reason) == ("failed", "overran") and "_seconds = 1 " in ending.detail
     assert site.run.state().pace.pause
