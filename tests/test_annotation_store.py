@@ -22,7 +22,7 @@ from support.desk import done, edit_config, step
 from support.in_process import call
 from support.oracle import generation_of
 from support.templates import scratch_folder
-from support.world import LINES, ScriptedClock, World, create_scripted_run
+from support.world import LINES, ScriptedClock, World, create_scripted_run, select
 
 CAT, DOG = TRAIN
 BASE = sorted([(CAT, "dep"), (DOG, "dep")])
@@ -83,6 +83,12 @@ def test_among_examples_with_one_input_the_id_tells_a_correction(world):
     assert trained_on(world) == with_base((FISH, "obj"), (FISH, "obj"))
 
 
+def test_the_right_one_of_two_labellings_replaces_the_wrong_one(world):
+    add(world, tree(FISH, "obj"), tree(FISH, "obl"))
+    assert add(world, tree(FISH, "obj")) == {"corrected": 1}
+    assert trained_on(world) == with_base((FISH, "obj"))
+
+
 def test_a_mended_text_replaces_the_example_with_its_id(world):
     mended = DOG.replace("morning", "mornings")
     assert add(world, tree(mended, id="dog")) == {"corrected": 1}
@@ -133,6 +139,13 @@ def test_silver_needs_exactly_the_configured_witnesses(world, make_world):
     assert "needs witnesses" in refused(make_world(**TREE_RUN), "data add", file, "--silver")
     call("data", "add", world.root, file, f"--witness=a={file}", status=2)
     call("data", "add", world.root, file, "--silver", "--witness=a", status=2)
+
+
+def test_a_like_sentence_that_is_also_number_one_replaces_nothing(world):
+    first, second = (f"show me the cheapest flights from boston to {city}" for city in ("denver", "dallas"))
+    add(world, tree(first, id="1"))
+    assert add(world, tree(second, id="1")) == {"new": 1}
+    assert trained_on(world) == with_base((first, "dep"), (second, "dep"))
 
 
 def test_a_retracted_example_takes_its_older_versions_along_and_can_be_added_again(world):
@@ -187,6 +200,18 @@ def test_reading_polling_and_a_dry_run_create_nothing(world):
     assert not list(world.root.glob("annotations*"))
 
 
+def test_retracted_silver_stays_out_when_its_witnesses_come_back(world):
+    silver(world, tree(FISH, id="fish"))
+    elver(world, "data retract", "fish")
+    edit_config(world.root, witnesses=["a", "b", "c"])
+    done(world, "reconfigure")
+    elver(world, "data status")
+    edit_config(world.root, witnesses=["a", "b"])
+    done(world, "reconfigure")
+    world.play(81)
+    assert len(select(world.worker.trainings[-1].dataset).examples) == len(BASE)
+
+
 def test_the_store_keeps_its_own_copy(world):
     add(world, tree(FISH))
     write(world, tree("overwritten later"))
@@ -203,6 +228,16 @@ def test_an_edited_training_file_is_indexed_again_and_an_unedited_one_is_not_rea
     assert "train.conllu" not in names
     (world.root / "train.conllu").write_text(tree(FISH))
     assert add(world, tree(FISH), tree(CAT)) == {"new": 1, "unchanged": 1}
+
+
+@pytest.mark.parametrize("last", [DOG + "s", DOG + "s!"])
+def test_a_mended_text_stays_replaced_while_a_later_version_stands(world, last):
+    add(world, tree(DOG + "s", id="dog"))
+    add(world, tree(last, "obj", id="dog"))
+    elver(world, "data retract", "--file", "1")
+    assert trained_on(world) == [(last, "obj"), (CAT, "dep")]
+    elver(world, "data retract", "--file", "2")
+    assert trained_on(world) == BASE
 
 
 def test_a_new_dev_set_changes_what_is_a_leak(world):
@@ -268,6 +303,14 @@ def test_a_damaged_file_is_never_trained_on_and_can_be_retracted(world):
     assert trained_on(world) == BASE and custody.problems(world.root) == []
 
 
+@pytest.mark.parametrize("how", [("fish",), ("--file", "1")])
+def test_a_case_whose_annotation_is_retracted_in_its_round_awaits_review(world, how):
+    elver(world, "priority add", "wrong", "--id", "T")
+    elver(world, "priority attach", "T", write(world, tree(FISH, id="fish")))
+    world.play(lambda job: elver(world, "data retract", *how) and 81)
+    assert [case["state"] for case in asked(world, "priority list", "--all")] == ["awaiting_review"]
+
+
 def test_a_backup_holds_the_store(world, tmp_path):
     add(world, tree(FISH))
     elver(world, "data retract", "cat")
@@ -285,6 +328,14 @@ def test_an_add_to_a_parsers_store_loads_neither_torch_nor_sqlite_utils(world):
     )
     assert "1 new" in result.stdout
     assert not {"torch", "sqlite_utils"} & set(result.stderr.split())
+
+
+def test_a_later_file_that_repeats_a_cases_annotation_leaves_it_urgent(world, tmp_path):
+    elver(world, "priority add", "wrong", "--id", "T")
+    elver(world, "priority attach", "T", write(world, tree(FISH)))
+    add(world, tree(FISH), tree("cows eat grass"))
+    assert trained_on(world) == with_base((FISH, "dep"), ("cows eat grass", "dep"))
+    assert [file.urgent for file in AnnotationStore(world.root).export(tmp_path, "T").files] == [True, False]
 
 
 def test_users_text_is_shown_and_not_obeyed(world):

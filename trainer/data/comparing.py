@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ...recipes.selection import resemble
+from ...recipes.selection import COLLIDING_IDS, is_counter, resemble
 from .database import GONE
 from .entries import Entry
 
@@ -37,6 +37,10 @@ def compare(database: sqlite3.Connection, entries: Sequence[Entry], *, silver: b
             known[key, None].add(fingerprint)
             known[key, name].add(fingerprint)
 
+    offered = defaultdict[int, set[int]](set)
+    for entry in entries:
+        offered[entry.key].add(entry.fingerprint)
+
     def kind_of(entry: Entry) -> str:
         if entry.excluded:
             return entry.excluded
@@ -44,7 +48,8 @@ def compare(database: sqlite3.Connection, entries: Sequence[Entry], *, silver: b
             return "kept_gold"
         if not (fingerprints := known.get((entry.key, entry.id)) or known.get((entry.key, None))):
             return "new"
-        if entry.fingerprint not in fingerprints:
+        # Choosing one of an input's several labellings corrects the others.
+        if entry.fingerprint not in fingerprints or not fingerprints <= offered[entry.key]:
             return "corrected"
         return "unchanged" if silver or entry.key in gold else "confirmed"
 
@@ -71,4 +76,11 @@ def _same_by_id(
         else:
             unrelated[file] += 1
     # Two files whose shared ids are mostly unrelated just number alike, and a likeness is then chance.
-    return [pair for file, pairs in related.items() if len(pairs) >= unrelated[file] for pair in pairs]
+    return [
+        (name, key)
+        for file, pairs in related.items()
+        if len(pairs) >= unrelated[file]
+        for name, key in pairs
+        # Every small file has a sentence 1, so a few counters prove nothing.
+        if len(pairs) >= COLLIDING_IDS or not is_counter(name)
+    ]

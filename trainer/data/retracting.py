@@ -35,6 +35,12 @@ def retract(run: Run, ids: Sequence[str] = (), like: Sequence[Path] = (), note: 
         )
         if not database.execute("SELECT 1 FROM standing WHERE state = 'active' LIMIT 1").fetchone():
             raise Refusal("that would leave nothing to train on; add other data first")
+        database.execute(
+            """UPDATE cases SET state = 'awaiting_review' WHERE state = 'reviewed' AND NOT EXISTS (
+                   SELECT 1 FROM files JOIN offered ON file = files.number
+                   WHERE case_id = cases.id AND excluded IS NULL AND removal IS NOT 'retracted'
+               )"""
+        )
         db.begin_generation(database)
         db.mark_used(run.root)
     return count
@@ -98,6 +104,18 @@ def _file_named(files: list[File], name: str) -> File:
 def take_out(database: sqlite3.Connection, file: File, now: float) -> None:
     """What the file corrected counts again."""
     database.execute("UPDATE files SET retracted_unix = ? WHERE number = ?", (now, file.number))
+    # A text that it mended stays replaced by a later file that took the mended one's place.
+    database.execute(
+        """UPDATE removals SET by_file = coalesce((
+               SELECT min(later.file) FROM examples AS old, examples AS mine, examples AS later
+               WHERE old.key = removals.key AND mine.id = old.id AND mine.file = :file
+               AND later.file > :file AND later.authority > mine.authority
+               AND (later.key = mine.key OR later.id = mine.id AND later.file IN (
+                   SELECT by_file FROM removals AS next WHERE next.key = mine.key
+               ))
+           ), :file) WHERE by_file = :file""",
+        {"file": file.number},
+    )
     database.execute("DELETE FROM examples WHERE file = ?", (file.number,))
     database.execute("DELETE FROM removals WHERE by_file = ?", (file.number,))
     db.begin_generation(database)

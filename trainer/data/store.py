@@ -1,6 +1,7 @@
 """The built-in annotation store as the controller sees it. Nothing here reads an example."""
 
 import sqlite3
+from collections import defaultdict
 from pathlib import Path
 
 from ...ledger.errors import Refusal
@@ -32,11 +33,11 @@ class AnnotationStore:
             return Export(generation="")
         with db.connected(self._root) as database, db.reading(database):
             generation = db.generation(database)
-            in_use = [
-                (file, _keys_gone(database, file))
-                for file in added_files(database)
-                if _counts(database, file)
-            ]
+            in_use: list[tuple[File, tuple[int, ...]]] = []
+            for file in added_files(database):
+                kept = _keys_repeated(database, file) if case and file.case == case else set[int]()
+                if kept or _counts(database, file):
+                    in_use.append((file, tuple(key for key in _keys_gone(database, file) if key not in kept)))
             withdrawn = database.execute(
                 "SELECT DISTINCT key FROM removals WHERE NOT silver_only ORDER BY key"
             )
@@ -68,15 +69,27 @@ class AnnotationStore:
         return Case(id=row[0], reviewed=row[1] == "reviewed") if row else None
 
     def acknowledge(self, receipt: Receipt) -> None:
-        """The first receipt stands. A case that was cancelled during its round stays cancelled."""
+        """The first receipt stands. A case that lost its annotation in its round stays as that left it."""
         if not db.exists(self._root):
             return
         with db.connected(self._root) as database, db.writing(database):
             database.execute(
                 f"""UPDATE cases SET round = :round, outcome = :outcome, candidate_sha256 = :candidate_sha256,
-                    state = iif({OPEN_CASE}, 'done', state) WHERE id = :case AND outcome IS NULL""",
+                    state = iif({OPEN_CASE}, 'done', state)
+                    WHERE id = :case AND outcome IS NULL AND state != 'awaiting_review'""",
                 receipt.model_dump(),
             )
+
+
+def _keys_repeated(database: sqlite3.Connection, file: File) -> set[int]:
+    """Where a later file only repeats a case's annotation, that stays urgent."""
+    own, active = defaultdict[int, list[int]](list), defaultdict[int, list[int]](list)
+    query = """SELECT file, key, fingerprint, state FROM standing
+               WHERE key IN (SELECT key FROM examples WHERE file = ?) ORDER BY fingerprint"""
+    for number, key, fingerprint, state in database.execute(query, (file.number,)):
+        own[key] += [fingerprint] * (number == file.number)
+        active[key] += [fingerprint] * (state == "active")
+    return {key for key in own if own[key] == active[key]}
 
 
 def _counts(database: sqlite3.Connection, file: File) -> bool:
@@ -87,8 +100,11 @@ def _counts(database: sqlite3.Connection, file: File) -> bool:
 
 def _keys_gone(database: sqlite3.Connection, file: File) -> tuple[int, ...]:
     # The worker itself sets gold above silver, by the config's files as they are and not as last indexed.
-    query = """SELECT DISTINCT key FROM offered WHERE file = ? AND (removal IS NOT NULL OR EXISTS (
+    query = """SELECT DISTINCT key FROM offered WHERE file = :file AND (removal IS NOT NULL OR EXISTS (
                    SELECT 1 FROM offered AS other WHERE other.key = offered.key AND other.removal IS NULL
                    AND other.authority > offered.authority AND other.authority != 0
-               )) ORDER BY key"""
-    return tuple(key for (key,) in database.execute(query, (file.number,)))
+               ))"""
+    if file.witnesses is not None:
+        # Other witnesses in the config may admit a retracted tree that the index lacks.
+        query += " UNION SELECT key FROM removals WHERE up_to >= :file"
+    return tuple(key for (key,) in database.execute(f"{query} ORDER BY key", {"file": file.number}))
