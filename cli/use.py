@@ -7,12 +7,12 @@ from typing import Annotated
 import typer
 
 from .options import AsJson, RunFolder, open_run
-from .output import plain, print_json, print_table
+from .output import figure, plain, print_json, print_table
 
 app = typer.Typer()
 
 File = Annotated[
-    Path, typer.Argument(metavar="FILE", help="A CoNLL-U file, or - for standard input.", allow_dash=True)
+    Path, typer.Argument(metavar="FILE", help="A data file, or - for standard input.", allow_dash=True)
 ]
 OnGpu = Annotated[bool, typer.Option("--gpu", help="Use the run's GPU instead of the CPU.")]
 
@@ -25,9 +25,10 @@ def _source(file: Path) -> Path:
 def parse(folder: RunFolder, file: File, on_gpu: OnGpu = False) -> None:
     """Print FILE with predicted UPOS, XPOS, HEAD and DEPREL. Everything else is kept."""
     with open_run(folder) as run:
+        from ..trainer.commands.evaluate import chosen_device
         from ..trainer.commands.predict import parse
 
-        sentences = parse(run, _source(file), on_gpu=on_gpu)
+        sentences = parse(run, _source(file), chosen_device(run, on_gpu))
     if sys.stdout.isatty():
         sentences = (plain(sentence, keep="\t\n") for sentence in sentences)
     sys.stdout.buffer.writelines(sentence.encode() for sentence in sentences)
@@ -38,12 +39,14 @@ def parse(folder: RunFolder, file: File, on_gpu: OnGpu = False) -> None:
 def evaluate(folder: RunFolder, file: File, on_gpu: OnGpu = False, as_json: AsJson = False) -> None:
     """Score the installed model on FILE."""
     with open_run(folder) as run:
-        from ..trainer.commands.predict import evaluate
+        from ..trainer.commands.evaluate import evaluate
 
         result = evaluate(run, _source(file), on_gpu=on_gpu)
+        places = run.state().recipe.metric.decimals
     if as_json:
         print_json(result)
     else:
         print_table(
-            (key, f"{value:.2f}" if isinstance(value, float) else value) for key, value in result.items()
+            (key, figure(value, places) if isinstance(value, float) else value)
+            for key, value in result.items()
         )

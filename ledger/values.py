@@ -83,6 +83,8 @@ class Case(Value):
 
     id: str = Field(min_length=1, max_length=200)
     reviewed: bool
+    revision: int = 0
+    """Changes when the annotation is replaced, so that a receipt for the old one does not close the case."""
 
 
 class Receipt(Value):
@@ -92,6 +94,7 @@ class Receipt(Value):
     round: int
     outcome: Literal["installed", "held", "rejected"]
     candidate_sha256: Digest
+    revision: int = 0
 
 
 class Exported(Value):
@@ -154,5 +157,7 @@ class Trial(Value):
     after: Scores
     noise: Scores
     effort: Effort
+    news_left: int = 0
+    """New examples that have not had all their extra visits yet."""
     extension: str | None = None
     """What the candidate's spec has that its parent's lacks."""

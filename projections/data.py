@@ -17,7 +17,8 @@ def _change_source(state: State, event: ev.Reconfigured, at: float) -> None:
 
 
 def _install(state: State, event: ev.Installed, at: float) -> None:
-    state.data.trained_generation_sha256 = event.trial.generation_sha256
+    if not event.trial.news_left:
+        state.data.trained_generation_sha256 = event.trial.generation_sha256
 
 
 def _change_case(state: State, event: ev.PriorityChanged, at: float) -> None:
@@ -29,6 +30,7 @@ def _owe_receipt(state: State, event: ev.Installed | ev.Held | ev.Rejected, at: 
     if reservation.kind == "round_reserved" and reservation.case:
         state.data.unacknowledged = Receipt(
             case=reservation.case.id,
+            revision=reservation.case.revision,
             round=reservation.round,
             outcome=event.kind,
             candidate_sha256=event.trial.candidate_sha256,

@@ -4,6 +4,7 @@ import random
 from collections.abc import Generator, Mapping, MutableMapping
 from contextlib import contextmanager
 from copy import copy
+from dataclasses import fields, is_dataclass
 from typing import Any, cast
 
 import numpy as np
@@ -22,10 +23,17 @@ def to_device(batch: Batch, device: str) -> Batch:
         moved = copy(cast(MutableMapping[str, Batch], batch))
         moved.update(parts)
         return moved
+    # Before tuples, because a PackedSequence is one, and part of it must stay on the CPU.
+    if hasattr(batch, "to"):
+        return batch.to(device)
     if isinstance(batch, tuple | list):
         kind = cast(Any, batch).__class__
         return getattr(kind, "_make", kind)(to_device(part, device) for part in cast(list[Batch], batch))
-    return batch.to(device) if hasattr(batch, "to") else batch
+    if is_dataclass(batch):
+        batch = copy(batch)
+        for field in fields(batch):
+            object.__setattr__(batch, field.name, to_device(getattr(batch, field.name), device))
+    return batch
 
 
 def mixed_precision(recipe: Recipe[Any], device: str) -> torch.autocast:

@@ -30,6 +30,11 @@ def find_recipe(reference: str, options: Options | None = None) -> Recipe[Any]:
     return _find_recipe(reference, json.dumps(options or {}, sort_keys=True))
 
 
+def is_watched(reference: str) -> bool:
+    """Whether Elver notices an edit of the code that scores. It cannot know all that a command loads."""
+    return reference != COMMAND and (reference in _BUILT_IN or user_code.source_file(reference) is not None)
+
+
 def find_reader(reference: str, options: Options | None = None) -> Reader[Any]:
     if reference not in _BUILT_IN:
         return find_recipe(reference, options)

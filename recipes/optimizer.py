@@ -5,7 +5,7 @@ input side. That is one-sided SOAP (Vyas et al., 2024).
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -29,6 +29,15 @@ EARLY_BASIS_STEPS = (1, 5, 15)
 
 FIRST_LOSS_SCALE = 2.0**14
 LOSS_SCALE_DOUBLING_STEPS = 500
+
+
+def _flat_and_separate(gradients: Iterable[Tensor]) -> Iterator[Tensor]:
+    """Autograd gives both terms of a sum one tensor, which the kernel would clip in place twice."""
+    places: set[int] = set()
+    for gradient in gradients:
+        gradient = gradient.to_dense().contiguous()
+        yield gradient.clone() if gradient.data_ptr() in places else gradient
+        places.add(gradient.data_ptr())
 
 
 class Optimizer:
@@ -71,10 +80,7 @@ class Optimizer:
             loss if scale is None else loss * scale, list(self._parameters.values()), materialize_grads=True
         )
         # The fused kernel reads gradients as dense, flat memory, and clips them by dividing by `grad_scale`.
-        gradients = {
-            name: gradient.to_dense().contiguous()
-            for name, gradient in zip(self._parameters, found, strict=True)
-        }
+        gradients = dict(zip(self._parameters, _flat_and_separate(found), strict=True))
         self.steps += 1
         with torch.no_grad():
             norm = torch.nn.utils.get_total_norm(list(gradients.values()), foreach=True)

@@ -47,6 +47,10 @@ class Reader(Generic[Example]):
     def example_id(self, example: Example) -> str | None:
         return None
 
+    def source_key(self, example: Example) -> str | None:
+        """Like `input_key`, for the raw text, where two files may have cut it up differently."""
+        return None
+
     def caption(self, example: Example) -> str:
         """How lists show the example."""
         return self.input_key(example)

@@ -27,22 +27,33 @@ def resemble(key: str, other: str) -> bool:
     return len(first & second) > RESEMBLANCE * len(first | second)
 
 
+def is_counter(name: str) -> bool:
+    """Whether any file might give this id to an example."""
+    return _COUNTER.fullmatch(name) is not None
+
+
 class ScoredSets:
     """The dev and held-out examples, which nothing may train on."""
 
     def __init__(self, reader: Reader[Any], sets: Iterable[Sequence[Any]]) -> None:
-        self._reader, self._keys = reader, set[str]()
+        self._reader, self._keys, self._sources = reader, set[str](), set[str]()
         self._keys_by_id: list[dict[str, str]] = []
         for examples in sets:
             keys = list(map(reader.input_key, examples))
             self._keys.update(keys)
+            # A placeholder, as in `# text = _`, stands for many inputs and so names none.
+            self._sources.update(_by_id(map(reader.source_key, examples), keys))
             self._keys_by_id.append(_by_id(map(reader.example_id, examples), keys))
 
     def leaks(self, examples: Sequence[Any], keys: Sequence[str]) -> list[bool]:
-        """For each example of one file, whether it is a scored one by its input key or its id."""
+        """For each example of one file, whether it is a scored one by its input, its raw text or its id."""
         ids = list(map(self._reader.example_id, examples))
         same = {position for scored in self._keys_by_id for position in _same_by_id(ids, keys, scored)}
-        return [key in self._keys or position in same for position, key in enumerate(keys)]
+        sources = map(self._reader.source_key, examples)
+        return [
+            key in self._keys or source in self._sources or position in same
+            for position, (key, source) in enumerate(zip(keys, sources, strict=True))
+        ]
 
 
 def _by_id(ids: Iterable[str | None], keys: Sequence[str]) -> dict[str, str]:
@@ -60,7 +71,7 @@ def _same_by_id(ids: Sequence[str | None], keys: Sequence[str], scored: dict[str
         if name is None or name not in scored:
             continue
         related = resemble(keys[position], scored[name])
-        if _COUNTER.fullmatch(name):
+        if is_counter(name):
             same += [position] * related
         elif numbered := _NUMBERED.fullmatch(name):
             series[numbered.groups()].append((position, related))

@@ -157,6 +157,7 @@ def _build(recipe: Recipe[Any], blueprint: Blueprint, seed: int) -> nn.Module:
         raise RecipeError("the module has no parameter to train")
     if any(isinstance(tensor, nn.UninitializedParameter) for tensor in trainable):
         raise RecipeError("the module has lazy layers; run one batch through it in build")
+    _refuse_shared_memory(module)
     for tensor in trainable:
         # In half precision, most of an optimizer's steps would be rounded away.
         if tensor.dtype in (torch.float16, torch.bfloat16):
@@ -165,7 +166,20 @@ def _build(recipe: Recipe[Any], blueprint: Blueprint, seed: int) -> nn.Module:
                     f"parameters in {tensor.dtype} need `autocast = {tensor.dtype}` in the recipe"
                 )
             tensor.data = tensor.data.float()
+        # The fused optimizer walks a parameter, its gradient and its moments as flat memory, side by side.
+        tensor.data = tensor.data.contiguous()
     return module
+
+
+def _refuse_shared_memory(module: nn.Module) -> None:
+    """A copy of the module would untie such parameters without a word."""
+    names: dict[int, str] = {}
+    for name, tensor in module.named_parameters():
+        if tensor.requires_grad and tensor.numel() and names.setdefault(tensor.data_ptr(), name) != name:
+            raise RecipeError(
+                f"{names[tensor.data_ptr()]} and {name} are two parameters on the same memory; "
+                "tie them as one, with `a.weight = b.weight`, or give each a clone"
+            )
 
 
 def _stored(module: nn.Module) -> dict[str, Tensor]:

@@ -71,7 +71,9 @@ def sources(reference: str) -> dict[str, str]:
     if not (file := source_file(reference)):
         return {}
     folder = file.resolve().parent
-    names = (vars(module).get("__file__") for module in list(sys.modules.values()) if module)
+    # The running program may lie in the folder too, as `.venv/bin/elver` does.
+    modules = [module for module in list(sys.modules.values()) if module is not sys.modules["__main__"]]
+    names = (vars(module).get("__file__") for module in modules if module)
     loaded = {Path(name) for name in names if isinstance(name, str) and name.startswith(f"{folder}/")}
     return {
         str(path.relative_to(folder)): hashlib.sha256(path.read_bytes()).hexdigest()

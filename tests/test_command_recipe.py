@@ -27,7 +27,7 @@ from support.command_run import (
 )
 from support.desk import done, edit_config
 from support.in_process import call, refusal
-from support.real import QUICK
+from support.real import QUICK, elver_json
 
 MANUAL = (EXAMPLE.parents[1] / "docs" / "command-recipe.md").read_text()
 
@@ -43,8 +43,19 @@ def world(template, tmp_path):
         yield world
 
 
+def test_an_unusable_early_state_is_the_trainers_fault(world):
+    summary = world.round('before_train() { mkdir "$early_state"; sleep 5; }')
+    assert summary.reason == "bad_candidate" and "the command wrote no file" in summary.detail
+
+
 def request_of(world, index, task="train"):
     return json.loads((world.root / f"rounds/round-{index:08}/{task}-request.json").read_text())
+
+
+def test_no_install_rests_on_scores_from_before_an_unwatched_edit(world):
+    assert world.round().outcome == "installed"
+    summary = world.round("gain=-5; before_score() { level=$((level + 30)); }")
+    assert (summary.outcome, summary.score_before, summary.score_after) == ("rejected", 50, 45)
 
 
 def test_the_example_improves_from_any_folder_and_never_loads_torch(tmp_path, monkeypatch):
@@ -62,7 +73,7 @@ def test_the_example_improves_from_any_folder_and_never_loads_torch(tmp_path, mo
     (tmp_path / "hidden" / "torch.py").write_text("raise SystemExit('torch was imported')")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "hidden"))  # for the worker's server
     call("fit", "project/run", "--epochs", 2)
-    result = json.loads(call("eval", "project/run", "project/heldout.tsv", "--json").stdout)
+    result = elver_json("eval", "project/run", "project/heldout.tsv")
     with Run(project / "run") as run:
         (created,) = run.history.log.events_of(["run_created"])
         assert verify(run).ok and run.state().recipe.sources.keys() >= {"train.py"}
@@ -96,12 +107,13 @@ def test_restart_has_no_state_and_the_references_rate(tmp_path):
         assert level_of(world.model) == 11
 
 
-def test_a_parent_is_scored_once_and_the_held_out_set_only_for_an_install(world):
+def test_a_parent_is_scored_again_and_the_held_out_set_at_all_only_for_an_install(world):
     spy = 'before_score() { echo "$level ${data##*/}" >>scored; }\n'
     world.round(spy)
     (world.root / "scored").unlink()
     assert [world.round(f"{spy}gain={gain}").outcome for gain in (1, 9)] == ["held", "installed"]
-    assert (world.root / "scored").read_text().splitlines() == ["21 dev.txt", "30 dev.txt", "30 heldout.txt"]
+    scored = (world.root / "scored").read_text().splitlines()
+    assert scored == ["21 dev.txt", "30 dev.txt", "20 dev.txt", "30 heldout.txt"]
 
 
 @pytest.mark.parametrize(("text", "resumed"), [("train\nmore\n", True), ("wrong\nmore\n", False)])

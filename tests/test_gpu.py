@@ -4,14 +4,18 @@ ELVER_TEST_GPU picks the GPU, by index or UUID; by default it is the first.
 """
 
 import os
+import runpy
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from pathlib import Path
 
 import pytest
 
 from elver.ledger.policy import Policy
+from elver.trainer.commands.init import init
+from elver.trainer.commands.serve import controller_for
 from elver.trainer.controller import Controller
 from elver.trainer.devices.choice import choose_device
 from elver.trainer.devices.nvml import Nvml
@@ -21,7 +25,7 @@ from elver.trainer.run import Run
 from elver.trainer.worker import messages as msg
 from elver.trainer.worker.client import Worker
 from support.gpus import MB
-from support.real import init_tiny_run, wait_until
+from support.real import QUICK, init_tiny_run, wait_until
 from support.sharing import LAUNCH, SkippingClock, started, step_until_round
 
 pytestmark = pytest.mark.gpu
@@ -198,3 +202,21 @@ def test_a_round_keeps_within_the_memory_cap(gpu, tmp_path):
     with controller_on(gpu, tmp_path / "tight", gpu_memory_gb=0.004) as (controller, worker):
         summary = step_until_round(controller)
         assert (summary.outcome, summary.reason) == ("failed", "out_of_memory")
+
+
+HALF_PRECISION = "\nrecipe.autocast, recipe.loader_workers = torch.{}, 2\n"
+
+
+@pytest.mark.parametrize("precision", ["float16", "bfloat16"])
+def test_a_users_recipe_learns_in_mixed_precision_with_loader_workers(gpu, tmp_path, monkeypatch, precision):
+    monkeypatch.chdir(tmp_path)
+    example = Path(__file__).parents[1] / "examples" / "spirals.py"
+    runpy.run_path(str(example), run_name="__main__")
+    Path("mine.py").write_text(example.read_text() + HALF_PRECISION.format(precision))
+    settings = QUICK | {"lease_dir": "leases", "slice_seconds": 10}
+    files = [Path("train.csv")], [Path("dev.csv")]
+    init(Path("run"), *files, recipe="mine.py:recipe", device=gpu.uuid, overrides=settings)
+    with Run(Path("run"), SkippingClock()) as run, controller_for(run) as controller:
+        controller.start()
+        summary = step_until_round(controller)
+    assert (summary.outcome, summary.device) == ("installed", gpu.uuid), summary

@@ -87,6 +87,12 @@ def test_check_explains_what_is_wrong_with_a_recipe(folder, old, new, cause):
     assert cause in result.stderr.replace(f"{folder}/", "") and result.stderr.count("\n") == 1
 
 
+def test_the_running_program_is_no_source_of_the_recipe(folder, monkeypatch):
+    Path("launcher").touch()
+    monkeypatch.setattr(sys.modules["__main__"], "__file__", str(folder / "launcher"), raising=False)
+    assert list(finding.user_code.sources("mine.py:recipe")) == ["mine.py"]
+
+
 def test_an_edit_of_the_recipe_or_of_its_own_trainer_module_is_logged_and_takes_effect(folder):
     Path("trainer.py").write_text("SCALE = 100\n")
     Path("ledger.py").write_text("raise SystemExit('this is not for Elver')\n")
@@ -107,6 +113,16 @@ def test_an_edit_of_the_recipe_or_of_its_own_trainer_module_is_logged_and_takes_
         edit("mine.py", '"accuracy", True', '"accuracy", False')
         assert "direction has changed" in next_result(controller).detail
         assert run.state().pace.next_round == 1
+
+
+def test_an_export_keeps_an_empty_folders_mode_and_spares_the_current_folder(folder, monkeypatch):
+    init()
+    Path("private").mkdir(0o700)
+    monkeypatch.chdir("private")
+    assert "a new folder inside it" in refusal("export", folder / "run", ".")
+    monkeypatch.chdir(folder)
+    call("export", "run", "private")
+    assert Path("private").stat().st_mode & 0o777 == 0o700
 
 
 def test_a_program_loads_follows_and_exports_the_installed_model(folder):
@@ -133,7 +149,16 @@ def test_a_program_loads_follows_and_exports_the_installed_model(folder):
     assert torch.equal(plain(points), second.module(points))
 
     Path("run/model/model.safetensors").write_bytes(b"half a copy")
-    assert live.latest() is second
+    with pytest.warns(match="last good model") as warned:
+        assert live.latest() is live.latest() is second
+    assert len(warned) == 1
+
+
+def test_eval_names_the_recipes_line_that_fails_on_a_file():
+    edit("mine.py", "[float(x), float(y)]", "[float(x), float(y)] if x != 'odd' else [0.0]")
+    init()
+    Path("odd.csv").write_text("odd,1,0\n")
+    assert "in score" in refusal("eval", "run", "odd.csv")
 
 
 def test_a_run_starts_from_plain_weights_but_never_installs_over_them():

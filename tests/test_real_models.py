@@ -1,6 +1,7 @@
 """What ordinary PyTorch models bring: ties, buffers, frozen parts, mixed precision, loaders, old weights."""
 
 import os
+from dataclasses import make_dataclass
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from torch import nn
 
 from elver.ledger.values import Experiment
 from elver.recipes import Recipe
+from elver.recipes.batches import to_device
 from elver.recipes.corpus import Corpus
 from elver.recipes.counts import score
 from elver.recipes.errors import BadWeights, RecipeError
@@ -19,7 +21,7 @@ from elver.recipes.sampling import Position
 from elver.recipes.scoring import count_examples
 from elver.recipes.spec import Spec
 from elver.recipes.state import State
-from elver.recipes.training import train
+from elver.recipes.training import Step, train
 from elver.trainer.worker.schedule import Schedule
 
 # 33 would leave BatchNorm a last batch of one.
@@ -79,6 +81,16 @@ def test_ties_buffers_and_frozen_parts_survive_training_and_a_file():
     assert loss_of(spec, weights) < loss_of(spec, spec.initial()) / 5
 
 
+def test_a_parameter_in_another_memory_layout_learns_the_same():
+    def build(blueprint):
+        module = Awkward()
+        module.adapter.weight.data = module.adapter.weight.data.T.contiguous().T  # as with channels_last
+        return module
+
+    found, wanted = (trained(recipe, epochs=2)[1] for recipe in (NextToken(build=build), NextToken()))
+    torch.testing.assert_close(found.parameters, wanted.parameters)
+
+
 def test_weights_are_refused_on_another_frozen_base():
     spec, state = trained(NextToken(), epochs=1)
 
@@ -107,9 +119,25 @@ def test_mixed_precision_computes_in_half_and_learns_in_float32(precision, built
     assert seen == {precision} and state.parameters["adapter.weight"].dtype == torch.float32
 
 
+def test_parameters_that_are_tied_only_by_their_memory_are_explained():
+    def build(blueprint):
+        module = Awkward()
+        module.head.weight = nn.Parameter(module.embed.weight)
+        return module
+
+    with pytest.raises(RecipeError, match="same memory"):
+        Spec.seal(NextToken(build=build), {}, 0)
+
+
 def test_half_precision_parameters_without_autocast_are_explained():
     with pytest.raises(RecipeError, match="need `autocast"):
         Spec.seal(NextToken(build=lambda blueprint: Awkward().bfloat16()), {}, 0)
+
+
+def test_packed_sequences_and_dataclasses_reach_the_device():
+    packed = nn.utils.rnn.pack_sequence([torch.ones(2, 1)])
+    moved = to_device(make_dataclass("Batch", ["words"], frozen=True)(packed), "meta").words
+    assert (moved.data.device.type, moved.batch_sizes.device.type) == ("meta", "cpu")
 
 
 def test_loader_workers_collate_elsewhere_and_train_the_same_batches(tmp_path):
@@ -121,6 +149,16 @@ def test_loader_workers_collate_elsewhere_and_train_the_same_batches(tmp_path):
     pids = {int(path.name) for path in tmp_path.iterdir()}
     assert len(pids) == 2 and os.getpid() not in pids
     torch.testing.assert_close(state.parameters, trained(NextToken(), epochs=3)[1].parameters)
+
+
+def test_parameters_that_share_a_gradient_are_each_clipped_once():
+    recipe = NextToken(
+        build=lambda blueprint: nn.ParameterDict({name: nn.Parameter(torch.zeros(4)) for name in "ab"}),
+        loss=lambda module, batch: (module["a"] + module["b"] - 100).square().sum(),
+    )
+    spec = Spec.seal(recipe, {}, 0)
+    moments = train(spec, State.starting_from(spec.initial()), [Step(None, 0.01)], 0).state.first_moments
+    assert torch.equal(moments["a"], moments["b"])
 
 
 @pytest.mark.parametrize("name", ["old.pt", "old.safetensors"])

@@ -11,8 +11,8 @@ import pytest
 from elver.recipes.errors import RecipeError
 from elver.recipes.parser.generated import generate_treebank
 from elver.trainer import disk
+from elver.trainer.commands.evaluate import evaluate
 from elver.trainer.commands.init import init
-from elver.trainer.commands.predict import evaluate
 from elver.trainer.commands.verify import verify
 from elver.trainer.commands.weights import rollback
 from elver.trainer.controller import Blocked

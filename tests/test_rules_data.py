@@ -312,3 +312,26 @@ def test_the_first_receipt_stands_and_an_id_is_never_used_twice(make):
 def test_a_case_past_a_limit_is_refused(make, arguments):
     with pytest.raises(Refusal):
         cases.admit(make().run, **({"text": "fine"} | arguments))
+
+
+def test_r20_an_annotation_replaced_during_its_round_gets_a_round_of_its_own(make):
+    world = make()
+    case = reviewed(world, "the wrong file")
+    rounds = world.play(
+        lambda job: elver(world, "priority attach", case, write(world, tree(FISH))) and 81, 82, 83
+    )
+    assert [summary.priority_case for summary in rounds] == [case, case, None]
+    assert asked(world, "priority list", "--all")[0]["round"] == 1
+
+
+def test_news_stays_new_until_an_installed_round_has_learned_it(make):
+    world = make(min_new_examples=1)
+    add(world, tree(FISH))
+
+    def cut_short(job):
+        result = world.worker._train(job, world.state.installed, 81)
+        return result.but(trial=result.trial.but(news_left=1))
+
+    world.play(cut_short, 82)
+    step(world)
+    assert outcomes(world) == ["installed", "installed", "below_threshold"]

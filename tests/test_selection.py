@@ -216,3 +216,11 @@ def test_a_position_survives_reordering_but_not_the_loss_of_what_was_learned():
     assert (list(moved.visits), list(moved.owed)) == ([1, 0, 0, 2], [0, EXTRA_VISITS_FOR_NEWS, 5, 0])
     assert position.moved(np.array([10, 20, 30]), np.array([10, 30]))
     assert position.moved(np.array([10, 20, 30]), np.array([10, 20])) is None
+
+
+def test_the_same_raw_text_leaks_although_its_words_differ_but_a_placeholder_does_not():
+    def with_text(words, text):
+        return tree(words)._replace(text=text)
+
+    scored = [with_text("vamos a el mar", "Vamos al mar"), with_text("uno", "_"), with_text("dos", "_")]
+    assert leaks([with_text("vamos al mar", "vamos al mar"), with_text("tres", "_")], scored) == [True, False]

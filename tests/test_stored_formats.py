@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from elver.trainer.commands.predict import evaluate
+from elver.trainer.commands.evaluate import evaluate
 from elver.trainer.commands.serve import controller_for, serve
 from elver.trainer.commands.verify import verify
 from elver.trainer.run import Run

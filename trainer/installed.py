@@ -1,6 +1,7 @@
 """The installed model, for programs that use it. This module loads torch."""
 
 import time
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -58,13 +59,18 @@ class LiveModel:
             )
         self._recipe = recipe_of(recipe_named(opened.root, state.policy, {}))
         self._device, self._hashes = device, Hashes()
+        self._refused: str | None = None
         self._latest = self._load()
 
     def latest(self) -> Installed:
         """Costs a stat while nothing is new. A file that someone is still copying in is passed over."""
-        with suppress(Refusal, BadWeights):
-            if self._hashes.of(self._path) != self._latest.sha256:
-                self._latest = self._load()
+        with suppress(Refusal):  # it is missing
+            if (found := self._hashes.of(self._path)) not in (self._latest.sha256, self._refused):
+                try:
+                    self._latest = self._load()
+                except BadWeights as error:
+                    self._refused = found
+                    warnings.warn(f"the last good model stays in use: {error}", stacklevel=2)
         return self._latest
 
     def follow(self, poll_seconds: float = 1) -> Iterator[Installed]:

@@ -66,6 +66,7 @@ class Tree(NamedTuple):
     heads: list[int]
     relations: list[str]
     id: str | None = None
+    text: str | None = None
 
     @classmethod
     def of(cls, sentence: Sentence) -> "Tree":
@@ -78,6 +79,7 @@ class Tree(NamedTuple):
             list(map(_NUMBERS.__getitem__, columns[HEAD])),
             list(map(_label, columns[DEPREL])),
             sentence.comment("sent_id"),
+            sentence.comment("text"),
         )
 
 

@@ -27,6 +27,9 @@ class TreeReader(Reader[Tree]):
     def input_key(self, example: Tree) -> str:
         return normalised("".join(example.forms))
 
+    def source_key(self, example: Tree) -> str | None:
+        return normalised(example.text) if example.text else None
+
     def caption(self, example: Tree) -> str:
         return " ".join(example.forms)
 

@@ -3,16 +3,14 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from ...ledger.errors import Refusal
 from ...ledger.names import CPU
 from ...recipes.corpus import Corpus
 from ...recipes.counts import score
-from ...recipes.finding import COMMAND
 from ...recipes.parser.annotate import annotate
 from ...recipes.scoring import count_examples
+from ...recipes.user_code import explained
 from ..inputs import recipe_named
 from ..run import Run
-from ..worker.command import jobs as command_jobs
 from ..worker.data import Model, load_model, recipe_of
 from ..worker.examples import read_file
 from ..worker.train import open_device
@@ -23,25 +21,17 @@ def installed_model(run: Run) -> Model:
     return load_model(run.model_path(state), recipe_of(recipe_named(run.root, state.policy, {})))
 
 
-def _device_name(run: Run, on_gpu: bool) -> str:
-    device = run.state().policy.devices[0] if on_gpu else CPU
-    if on_gpu and device == CPU:
-        raise Refusal("this run has no GPU; leave out --gpu")
-    return device
-
-
-def parse(run: Run, path: Path, *, on_gpu: bool = False) -> Iterator[str]:
-    device, model = open_device(_device_name(run, on_gpu)), installed_model(run)
+def parse(run: Run, path: Path, device_name: str = CPU) -> Iterator[str]:
+    device, model = open_device(device_name), installed_model(run)
     return annotate(model.spec, model.weights, path, device)
 
 
-def evaluate(run: Run, path: Path, *, on_gpu: bool = False) -> dict[str, object]:
-    if run.state().policy.recipe == COMMAND:
-        return command_jobs.evaluate(run, path, _device_name(run, on_gpu))
-    device, model = open_device(_device_name(run, on_gpu)), installed_model(run)
-    recipe = model.spec.recipe
-    corpus = Corpus.encode(model.spec, read_file(recipe, path))
-    counts = count_examples(model.spec.bind(model.weights, device), corpus)
+def score_file(run: Run, path: Path, device_name: str) -> dict[str, object]:
+    with explained():
+        device, model = open_device(device_name), installed_model(run)
+        recipe = model.spec.recipe
+        corpus = Corpus.encode(model.spec, read_file(recipe, path))
+        counts = count_examples(model.spec.bind(model.weights, device), corpus)
     return {
         "metric": recipe.metric,
         "score": score(counts, recipe.scale),

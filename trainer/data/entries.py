@@ -18,7 +18,7 @@ CAPTION_CHARACTERS = 100
 
 
 class Entry(NamedTuple):
-    """The columns of `examples` that come from the example itself."""
+    """The columns of `examples` that come from the example itself, and then what only finds leaks."""
 
     key: int
     fingerprint: int
@@ -26,6 +26,7 @@ class Entry(NamedTuple):
     input: str
     caption: str
     excluded: Literal["leak", "too_long"] | None
+    source: str | None
 
 
 @dataclass(frozen=True)
@@ -54,10 +55,14 @@ class _EntryReader(Reader[Entry]):
             _storable(key),
             _storable(reader.caption(example)[:CAPTION_CHARACTERS]),
             "too_long" if reader.units(example) > reader.max_training_units else None,
+            reader.source_key(example),
         )
 
     def input_key(self, example: Entry) -> str:
         return example.input
+
+    def source_key(self, example: Entry) -> str | None:
+        return example.source
 
     def example_id(self, example: Entry) -> str | None:
         return example.id

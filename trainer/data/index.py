@@ -120,7 +120,7 @@ def insert_entries(database: sqlite3.Connection, file: File, entries: Sequence[E
     number, authority = file.number, file.authority
     database.executemany(
         "INSERT INTO examples VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-        ((number, position, authority, *entry) for position, entry in enumerate(entries, 1)),
+        ((number, position, authority, *entry[:-1]) for position, entry in enumerate(entries, 1)),
     )
 
 

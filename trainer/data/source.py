@@ -34,7 +34,7 @@ class DataSource:
 
     def acknowledge(self, policy: Policy, receipt: Receipt) -> None:
         self._ask(policy, "acknowledge", lambda data: data.acknowledge(receipt))
-        if self.priority(policy) == Case(id=receipt.case, reviewed=True):
+        if self.priority(policy) == Case(id=receipt.case, reviewed=True, revision=receipt.revision):
             raise Refusal("the data source took the acknowledgement, but still offers the case")
 
     def _ask(self, policy: Policy, method: str, call: Callable[[TrainingData], Answer]) -> Answer:

@@ -14,6 +14,7 @@ from .interface import DataStatus, Export, ExportedFile
 OPEN_CASE = "state IN ('awaiting_review', 'reviewed')"
 # What can be trained goes before what would only wait.
 RANKING = "state = 'reviewed' DESC, urgency DESC, number"
+_REVISION = "max(0, (SELECT count(*) FROM files WHERE case_id = cases.id) - 1)"
 
 
 class AnnotationStore:
@@ -64,19 +65,22 @@ class AnnotationStore:
         if not db.exists(self._root):
             return None
         with db.connected(self._root) as database:
-            query = f"SELECT id, state FROM cases WHERE {OPEN_CASE} ORDER BY {RANKING} LIMIT 1"
+            query = f"SELECT id, state, {_REVISION} FROM cases WHERE {OPEN_CASE} ORDER BY {RANKING} LIMIT 1"
             row = database.execute(query).fetchone()
-        return Case(id=row[0], reviewed=row[1] == "reviewed") if row else None
+        if row and row[1] == "reviewed":
+            return Case(id=row[0], reviewed=True, revision=row[2])
+        return Case(id=row[0], reviewed=False) if row else None
 
     def acknowledge(self, receipt: Receipt) -> None:
-        """The first receipt stands. A case that lost its annotation in its round stays as that left it."""
+        """The first receipt stands. A case whose annotation changed in its round stays as that left it."""
         if not db.exists(self._root):
             return
         with db.connected(self._root) as database, db.writing(database):
             database.execute(
                 f"""UPDATE cases SET round = :round, outcome = :outcome, candidate_sha256 = :candidate_sha256,
                     state = iif({OPEN_CASE}, 'done', state)
-                    WHERE id = :case AND outcome IS NULL AND state != 'awaiting_review'""",
+                    WHERE id = :case AND outcome IS NULL AND state != 'awaiting_review'
+                    AND {_REVISION} = :revision""",
                 receipt.model_dump(),
             )
 

@@ -91,6 +91,7 @@ def train_job(job: msg.Train, report: Report) -> msg.Trained | msg.LeaseTaken:
         resumed=resume if resumed else None,
         leased_at=leased_at,
         extension=training.extension if spec != parent.spec else None,
+        news_left=int(np.count_nonzero(position.owed)) if carrying else 0,
     )
 
 

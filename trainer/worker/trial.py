@@ -14,8 +14,9 @@ import safetensors.numpy
 
 from ...ledger.values import Effort, Trial, Weights
 from ...recipes.counts import Counts, paired_noise, score
+from ...recipes.finding import is_watched
 from .. import disk
-from ..gates import judge
+from ..gates import Hold, judge
 from .messages import Dataset, Source, Train, Trained
 
 
@@ -42,6 +43,7 @@ class Scores(Generic[Model]):
         self._scale, self._count = scale, count
         self._used: dict[str, Counts] = {}
         self._stored: dict[str, Counts] = {}
+        self._fresh: set[str] = set()
         with suppress(OSError):
             # The cache is not synced, so it carries a hash that shows whether it is whole.
             stored = cache.read_bytes()
@@ -52,6 +54,7 @@ class Scores(Generic[Model]):
         key = f"{model.sha256}/{source.sha256}/{self._dataset.recipe.sha256}/{self._device}"
         if key not in self._stored:
             self._stored[key] = self._count(model, source)
+            self._fresh.add(key)
         self._used[key] = self._stored[key]
         return self._used[key]
 
@@ -81,6 +84,7 @@ class Scores(Generic[Model]):
         resumed: Source | None,
         leased_at: float,
         extension: str | None = None,
+        news_left: int = 0,
     ) -> Trained:
         trial = Trial(
             generation_sha256=job.generation_sha256,
@@ -96,9 +100,25 @@ class Scores(Generic[Model]):
             ),
             effort=effort,
             extension=extension,
+            news_left=news_left,
         )
+        # Code that Elver does not watch may score differently now, so only a hold rests on remembered counts.
+        remembered, verdict = self._used.keys() - self._fresh, judge(job.gates, trial)
+        if remembered and not is_watched(job.dataset.recipe.reference) and not isinstance(verdict, Hold):
+            self._stored, self._used = ({key: self._used[key] for key in self._fresh} for _ in range(2))
+            return self.compare(
+                job,
+                parent,
+                candidate,
+                effort,
+                device=device,
+                resumed=resumed,
+                leased_at=leased_at,
+                extension=extension,
+                news_left=news_left,
+            )
         # The held-out set is scored only for what will be installed, after the gates have spoken.
-        heldout = self.heldout_score(candidate) if judge(job.gates, trial) is None else None
+        heldout = self.heldout_score(candidate) if verdict is None else None
         self.remember()
         effort = effort.but(leased_seconds=monotonic() - leased_at)
         return Trained(trial=trial.but(effort=effort), heldout=heldout)

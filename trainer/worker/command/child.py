@@ -62,7 +62,10 @@ class Child:
                 output = f"; its output ends: {said}" if said else "; it printed nothing"
                 return JobFailed(reason, f"asked to {request.task}, the command {problem}{output}")
 
-            status = _wait(self._start([*command, str(path)], log.fileno()), log.fileno(), limit)
+            try:
+                status = _wait(self._start([*command, str(path)], log.fileno()), log.fileno(), limit)
+            except InvalidResult as error:  # a tick collects early state
+                raise failure(fault, str(error)) from None
             if status is None:
                 how = "printing nothing for" if limit.renewed_by_output else "overrunning"
                 raise failure("overran", f"was killed for {how} {limit.seconds:g} s ({limit.settings})")
