@@ -169,22 +169,19 @@ class History:
         self._cached = None
         problems: list[tuple[int, str]] = []
         with self.log.reading():
-            stored, draft = self._stored(), None
+            stored, draft, latest = self._stored(), None, None
             snapshots = [kept[0] for kept in map(self._snapshot, ("verified", "recent")) if kept]
             points = {kept.seq for kept in snapshots}
             for record, draft, summary in self.replayed():
                 seq = record.seq
                 if seq in points and any(kept.seq == seq and kept != frozen(draft) for kept in snapshots):
                     problems.append((seq, f"the state stored at sequence number {seq} differs from a replay"))
-                if (
-                    summary
-                    and summary.last_seq
-                    and stored
-                    and not tables.holds_summary(self.log.connection, summary)
-                ):
-                    problem = f"the summary of round {summary.index} differs from sequence number {seq}"
-                    problems.append((seq, problem))
+                latest = summary or latest
+                if stored and summary and summary.last_seq:
+                    problems += self._summary_problems(summary, seq)
             state = fold((), draft and frozen(draft))
+            if stored and latest and not latest.last_seq:
+                problems += self._summary_problems(latest, state.seq)
             if not stored:
                 problems.append((state.seq, "the stored projections are missing or out of date"))
             elif tables.count_rounds(self.log.connection) > state.tally.count:
@@ -192,6 +189,11 @@ class History:
                     (state.seq, "the stored summaries include a round that the log does not have")
                 )
         return state, problems
+
+    def _summary_problems(self, summary: Summary, seq: int) -> list[tuple[int, str]]:
+        if tables.holds_summary(self.log.connection, summary):
+            return []
+        return [(seq, f"the summary of round {summary.index} differs from sequence number {seq}")]
 
 
 def _project(draft: State | None, record: Record) -> tuple[State, Summary | None]:

@@ -67,7 +67,8 @@ def _conditions(wanted: EventFilter) -> Conditions:
 
 def _span(history: History, wanted: EventFilter) -> tuple[int, int, bool]:
     """The event to start after, the one to end with, and whether later ones can never match."""
-    head = history.log.head().seq
+    with history.log.reading():
+        head = history.log.head().seq
     if wanted.round is None:
         return wanted.after_seq, head, False
     summary = find_round(history, wanted.round)
@@ -122,7 +123,8 @@ def nearest(
 def seq_at(log: Log, unix: float) -> int:
     """The last event that the log dates at or before `unix`."""
     query = "SELECT seq FROM events WHERE at <= ? ORDER BY seq DESC LIMIT 1"
-    if row := log.connection.execute(query, (unix,)).fetchone():
-        return row[0]
+    with log.reading():
+        if row := log.connection.execute(query, (unix,)).fetchone():
+            return row[0]
     began = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(record_at(log, 1).at))
     raise Refusal(f"the run did not exist yet at that time; its log begins at {began}")

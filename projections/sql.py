@@ -17,7 +17,7 @@ STEPS_BETWEEN_SIGNAL_CHECKS = 10_000
 
 _DOCUMENTED = (*views.VIEWS, "events")
 _READS = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
-_DESCRIBING_PRAGMAS = {"table_info", "table_xinfo", "table_list", "index_list", "index_info"}
+_DESCRIBING_PRAGMAS = {"table_info", "table_xinfo", "table_list", "index_list", "index_info", "data_version"}
 _ONLY_READS = "only a query that reads is allowed, such as SELECT; nothing was changed"
 
 

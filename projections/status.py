@@ -168,7 +168,8 @@ def _activity(standing: Standing, markers: Mapping[str, str]) -> tuple[StateName
         return "stopped", marker_detail(markers["STOP"])
     if "PAUSE" in markers:
         return "paused", marker_detail(markers["PAUSE"])
-    if standing.paused_until:
+    # Only a controller lifts a pause that has run out, so after its end the time says nothing.
+    if standing.paused_until and standing.controller not in ("error", "marker", "signal"):
         return "paused", f"paused until {clock_time(standing.paused_until)}"
     if standing.lack_of_room:
         return "paused", f"{standing.lack_of_room}; the run goes on once there is room"

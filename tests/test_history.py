@@ -199,3 +199,16 @@ def test_the_fold_is_pure_and_gives_the_same_state_in_one_go_or_event_by_event(t
     assert [State.model_validate_json(text) for text in texts] == states
     with pytest.raises(ValidationError, match="frozen"):
         states[-1].pace.next_round = 0
+
+
+def test_an_altered_summary_of_an_open_round_is_found(make_world):
+    world = make_world()
+
+    def alter_and_audit(job):
+        world.run.history.log.connection.execute("UPDATE rounds SET outcome = 'installed'")
+        problems.extend(world.run.history.audit()[1])
+        return 81
+
+    problems = []
+    world.play(alter_and_audit)
+    assert ["summary of round 0" in problem for _, problem in problems] == [True]

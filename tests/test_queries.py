@@ -12,6 +12,7 @@ import threading
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -307,6 +308,14 @@ def test_a_reader_derives_what_is_missing_and_stores_nothing(make_world, loss):
     written = (world.root / "ledger.db-wal").stat().st_mtime_ns
     assert [asked(name, world.root, *rest) for name, *rest in questions] == before
     assert (world.root / "ledger.db-wal").stat().st_mtime_ns == written
+
+
+def test_a_run_on_a_network_volume_is_not_opened(make_world, monkeypatch):
+    world = make_world()
+    mount = SimpleNamespace(mountpoint=str(world.root), fstype="nfs4")
+    monkeypatch.setattr("psutil.disk_partitions", lambda all: [mount])
+    with pytest.raises(Refusal, match="network file system"):
+        Audit(world.root)
 
 
 def test_a_format_1_run_answers_every_question(tmp_path):

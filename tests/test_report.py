@@ -4,6 +4,8 @@ import json
 import os
 import random
 import shutil
+import sqlite3
+from contextlib import closing
 
 import pytest
 from generated_log import generate_run
@@ -122,6 +124,15 @@ def test_100_000_rounds_fit_in_a_page_and_noisy_notes_cost_the_oldest_their_plac
     assert listed == 100_000
     packed, listed = pack([row(index, chance.randbytes(200).hex()) for index in range(1000)], 50_000)
     assert len(packed) <= 50_000 and 100 < listed < 200
+
+
+@pytest.mark.parametrize("loss", ["DROP TABLE rounds", 'DELETE FROM rounds WHERE "index" = 1'])
+def test_a_report_derives_the_summaries_that_are_missing(make_world, loss):
+    world = make_world()
+    world.play(81.0, 70.0, 82.0)
+    with closing(sqlite3.connect(world.root / "ledger.db")) as connection:
+        connection.executescript(loss)
+    assert b"<dt>Rounds</dt><dd>3</dd>" in report_page.render_report(world.run)
 
 
 @pytest.mark.parametrize("name", ["ledger.db", "model", "missing/report.html"])

@@ -7,8 +7,6 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from ..ledger.errors import Refusal
-from ..ledger.log import Log
 from ..ledger.records import Record
 from ..projections import replay
 from ..projections.history import History
@@ -16,6 +14,7 @@ from ..projections.lineage import Step, lineage
 from ..projections.queries import SUMMARY_COLUMNS, RoundFilter, Table, find_rounds, round_table
 from ..projections.rounds import Summary
 from ..projections.search import EventFilter, find_events, seq_at
+from .vitals import open_log
 
 if TYPE_CHECKING:
     from .story import Story
@@ -29,10 +28,7 @@ class Audit:
     """A run's log, open for reading in one thread. Each call sees the log as it is at that moment."""
 
     def __init__(self, folder: str | PathLike[str]) -> None:
-        path = Path(folder).resolve() / "ledger.db"
-        if not path.is_file():
-            raise Refusal(f"{folder} is not a run folder: it has no ledger.db. `elver init` makes one")
-        self.history = History(Log(path), time.time)
+        self.history = History(open_log(Path(folder)), time.time)
 
     def __enter__(self) -> Self:
         return self

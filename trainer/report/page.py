@@ -44,7 +44,7 @@ def write_report(run: Run, path: Path) -> int:
 
 
 def render_report(run: Run) -> bytes:
-    with run.history.log.reading():
+    with queries.reading(run.history):
         timeline = timeline_of(run.history.log.records())
         places = timeline.state.recipe.metric.decimals
         with queries.round_table(run.history, queries.RoundFilter(), round_list.FIELDS) as table:
