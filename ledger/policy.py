@@ -183,6 +183,9 @@ class Policy(Value):
             raise ValueError('placement "slurm" needs slurm_folder, a folder that the nodes see too')
         if self.slurm_minutes and self.slurm_minutes * 60 <= self.slice_seconds:
             raise ValueError("slurm_minutes must leave room for slice_seconds, and for loading and scoring")
-        if taken := OWN_SBATCH_OPTIONS.intersection(self.slurm_options):
+        # sbatch takes the start of an option's name for the option, such as --cluster for --clusters.
+        if taken := [
+            key for key in self.slurm_options if any(own.startswith(key) for own in OWN_SBATCH_OPTIONS)
+        ]:
             raise ValueError(f"slurm_options cannot set {min(taken)}, on which Elver depends")
         return self

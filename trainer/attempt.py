@@ -50,7 +50,7 @@ def rejoin_attempt(run: Run, state: State, placement: Placement, watch: Watch) -
         watch()
         raise Interrupted("pause", 'recovery = "manual"')
 
-    with placement.rejoining(state) as rejoin:
+    with placement.rejoining(state, watch) as rejoin:
         if rejoin is None:
             return run.state()
         if state.policy.recovery == "manual":

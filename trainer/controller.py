@@ -27,6 +27,8 @@ from .slurm.scheduler import NoAnswer
 from .worker.client import Interrupted, Worker
 
 SAME_INPUTS_RETRY_SECONDS = 300
+# Between steps there is no heartbeat, and no marker is seen.
+LONGEST_REST_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -121,7 +123,11 @@ class Controller:
             raise
         except NoAnswer as silence:
             self._observations.note("unknown", silence.cause, str(silence))
-            return Wait(str(silence), "unknown", silence.cause, self.run.state().policy.slurm_poll_seconds)
+            state = self.run.state()
+            if stop := self.run.markers(state).get("STOP"):
+                return Stop(f"{marker_detail(stop)}; the round stays open until Slurm shows its job gone")
+            seconds = min(state.policy.slurm_poll_seconds, LONGEST_REST_SECONDS)
+            return Wait(str(silence), "unknown", silence.cause, seconds)
         except Refusal as refusal:
             self._observations.note("blocked", str(refusal), str(refusal))
             return Blocked(str(refusal), bad_input=True)
@@ -167,11 +173,14 @@ class Controller:
             case Do.SETTLE:
                 reservation = state.open_attempt.reservation
                 after = rejoin_attempt(run, state, self._placement, self._watch_round)
-                if after.attempt or not isinstance(reservation, ev.RoundReserved):
-                    self._report(state, settle(run, after) if after.attempt else after)
-                else:
-                    self._after_round(state, after)
+                if after.attempt:
+                    self._report(state, settle(run, after))
+                    return fresh
+                self._after_round(state, after)
+                if isinstance(reservation, ev.RoundReserved):
                     return Train(reservation)
+                weights = "unchanged" if after.installed == state.installed else "the fit's"
+                return Wait(f"the fit's job has ended, and the weights are {weights}", seconds=0)
             case Do.FINISH_PRUNING:
                 prune.finish_pruning(run, state)
             case Prune(paths):

@@ -240,5 +240,7 @@ def interruption(state: State, markers: dict[str, str], now: float) -> tuple[ev.
         return "pause", f"{markers['PAUSE']} asks to pause"
     if state.pace.paused_until:
         return "pause", f"paused until {clock_time(state.pace.paused_until)}"
+    if state.attempt and isinstance(state.attempt.reservation, ev.FitReserved):
+        return None  # a controller follows a fit's job once its owner has died, and a fit keeps no hours
     outside = outside_hours(state.policy.hours, now)
     return ("hours", outside) if outside else None

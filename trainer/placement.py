@@ -46,7 +46,7 @@ class Placement(Protocol):
         """Entered before the attempt is reserved, and left after it has ended."""
         ...
 
-    def rejoining(self, state: State) -> AbstractContextManager[Rejoin | None]:
+    def rejoining(self, state: State, watch: Watch) -> AbstractContextManager[Rejoin | None]:
         """The same for an attempt whose owner died. None if no job can have outlived that owner."""
         ...
 
@@ -99,5 +99,5 @@ class LocalPlacement:
 
             yield perform
 
-    def rejoining(self, state: State) -> AbstractContextManager[None]:
+    def rejoining(self, state: State, watch: Watch) -> AbstractContextManager[None]:
         return nullcontext()  # a worker ends with its owner

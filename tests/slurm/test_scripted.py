@@ -1,16 +1,21 @@
 """The Slurm placement against a scripted Slurm: silence, late files, crashes and forgetfulness."""
 
+import errno
 import os
 import shutil
+import time
+from contextlib import nullcontext
 
 import pytest
 
 from elver.ledger.errors import Refusal
 from elver.trainer import attempt, disk
+from elver.trainer.commands import fit
+from elver.trainer.commands.serve import serve
 from elver.trainer.commands.verify import verify
 from elver.trainer.config import check_settings
-from elver.trainer.decide import Train
-from elver.trainer.slurm import exchange, node
+from elver.trainer.decide import Stop, Train
+from elver.trainer.slurm import exchange, node, submit
 from elver.trainer.slurm.scheduler import NoAnswer
 from elver.trainer.slurm.settings import sbatch_options
 from elver.trainer.worker import messages as msg
@@ -94,6 +99,7 @@ def test_files_may_show_late_and_in_part_but_not_later_than_the_setting(make_slu
 
     slurm.after_running = delay
     assert world.play(81)[0].outcome == outcome
+    assert slurm.folders["100"].exists() == (outcome == "failed")
 
 
 @pytest.mark.parametrize(
@@ -251,6 +257,112 @@ def test_on_the_node_a_job_waits_for_its_inputs_and_never_runs_twice(make_slurm,
     assert not (folder / "report.json").exists()
 
 
+@pytest.mark.parametrize(("number", "outcome"), [(errno.ESTALE, "installed"), (errno.ENOSPC, "failed")])
+def test_r13_a_result_that_cannot_be_fetched_is_not_deleted(make_slurm, monkeypatch, number, outcome):
+    world, slurm = make_slurm()
+    copy, errors = disk.copy, [OSError(number, os.strerror(number))]
+
+    def fail_once(source, target):
+        if source.name == "candidate.safetensors" and errors:
+            raise errors.pop()
+        copy(source, target)
+
+    monkeypatch.setattr(disk, "copy", fail_once)
+    assert world.play(81)[0].outcome == outcome
+    assert (slurm.folders["100"] / "out/candidate.safetensors").exists() == (outcome == "failed")
+
+
+def test_a_job_that_has_finished_is_not_thrown_away_by_a_pause(make_slurm):
+    world, slurm = make_slurm()
+    crash_after_submitting(world, slurm)
+    world.clock.sleep(10)
+    (world.root / "PAUSE").touch()
+    assert restart(world).outcome == "installed"
+
+
+@pytest.mark.parametrize("hours_from_now", [None, 5])
+def test_a_fit_whose_owner_died_keeps_no_hours_and_is_all_that_once_does(
+    make_slurm, monkeypatch, hours_from_now
+):
+    hour = (time.localtime(1_700_000_000).tm_hour + (hours_from_now or 0)) % 23
+    world, slurm = make_slurm(hours=[f"{hour:02}:00-{hour + 1:02}:00"] if hours_from_now else [])
+    monkeypatch.setattr(fit, "Worker", lambda lock: nullcontext(world.worker))
+    slurm.after_submitting = crash
+    with pytest.raises(Crash):
+        fit.fit(world.run, 1)
+    slurm.after_submitting = lambda folder: None
+    serve(world.start().controller, once=True)
+    assert (world.state.installed.scores, list(slurm.jobs)) == ((81,), ["100"])
+    assert "the weights are the fit's" in world.notes[-1]
+
+
+@pytest.mark.parametrize("restarted", [False, True])
+def test_r5_a_stop_during_silence_ends_the_controller_and_reaches_the_job(make_slurm, restarted):
+    world, slurm = make_slurm(slurm_poll_seconds=600)
+    slurm.queue_seconds = 1000
+    slurm.after(900, crash)
+    if restarted:
+        crash_after_submitting(world, slurm)
+        slurm.answers = False
+        assert world.start().controller.step().seconds < 60
+        (world.root / "STOP").touch()
+    else:
+        slurm.after(2, lambda: (setattr(slurm, "answers", False), (world.root / "STOP").touch()))
+    assert isinstance(world.controller.step(), Stop)
+    assert (slurm.folders["100"] / exchange.WITHDRAWN_FILE).exists()
+    slurm.answers = True
+    assert (restart(world).reason, slurm.jobs["100"].state) == ("stop", "CANCELLED")
+
+
+def test_r4_a_shared_folder_that_is_not_made_yet_needs_room_too(make_slurm, tmp_path, monkeypatch):
+    world, _ = make_slurm(min_free_gb=1)
+    monkeypatch.setattr(fit, "Worker", lambda lock: nullcontext(world.worker))
+    monkeypatch.setattr(disk, "free_bytes", lambda path: 10**12 if path.is_relative_to(world.root) else 0)
+    with pytest.raises(Refusal, match="min_free_gb"):
+        fit.fit(world.run, 1)
+
+
+def test_a_limit_on_submissions_is_waited_out_without_spending_rounds(make_slurm):
+    world, slurm = make_slurm()
+
+    def turn_away(folder):
+        slurm.jobs.clear()
+        raise NoAnswer(slurm.objection)
+
+    slurm.after_submitting, slurm.objection = turn_away, "AssocMaxSubmitJobLimit"
+    assert world.play(81)[0].outcome == "preempted"
+    world.wait_out_cooldown()
+    assert "AssocMaxSubmitJobLimit" in world.controller.step().detail
+    slurm.after_submitting, slurm.objection = lambda folder: None, None
+    world.clock.sleep(30)
+    assert world.play(81)[0].outcome == "installed"
+
+
+@pytest.mark.parametrize(
+    ("complaint", "in_doubt"),
+    [
+        ("Socket timed out on send/recv operation", True),
+        ("Unexpected message received", True),
+        ("Slurm backup controller in standby mode", True),
+        ("Invalid partition name specified", False),
+    ],
+)
+def test_only_a_clear_refusal_by_sbatch_fails_a_round(tmp_path, monkeypatch, complaint, in_doubt):
+    for name in ("sbatch", "srun"):
+        (tmp_path / name).write_text(
+            f"#!/bin/sh\necho 'Batch job submission failed: {complaint}' >&2\nexit 1\n"
+        )
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    with pytest.raises(Refusal, match=complaint) as raised:
+        submit.submit(check_settings(ON_SLURM).policy, tmp_path, fit=False)
+    assert isinstance(raised.value, NoAnswer) == in_doubt
+
+
+def test_on_the_node_a_fit_outlives_a_progress_file_that_cannot_be_written(tmp_path):
+    node.Job(tmp_path / "not mounted just now", 1)._report(msg.Progress(stage="training"))
+
+
 def test_the_settings_become_options_of_sbatch():
     settings = {
         "slurm_qos": "scavenge",
@@ -281,6 +393,7 @@ def test_the_settings_become_options_of_sbatch():
         ({"placement": "local"}, "by its UUID"),
         ({"slurm_partition": "a\n#SBATCH --requeue"}, "not allowed"),
         ({"slurm_options": {"requeue": True}}, "cannot set requeue"),
+        ({"slurm_options": {"cluster": "other"}}, "cannot set cluster"),
         ({"slurm_minutes": 1, "slice_seconds": 60}, "room for slice_seconds"),
     ],
 )

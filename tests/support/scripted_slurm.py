@@ -15,6 +15,7 @@ class ScriptedSlurm:
         self.world, self.jobs, self.folders, self.orders = world, {}, {}, []
         self.questions, self.answers, self.queue_seconds, self.ends_as = 0, True, 5, None
         self.after_submitting = self.after_running = lambda folder: None
+        self.objection = None
         self._timers, sleep = deque(), world.clock.sleep
 
         def sleep_and_act(seconds):
@@ -27,6 +28,7 @@ class ScriptedSlurm:
         monkeypatch.setattr(world.clock, "sleep", sleep_and_act)
         monkeypatch.setattr(scheduler, "jobs_named", self._jobs_named)
         monkeypatch.setattr(scheduler, "cancel", self._cancel)
+        monkeypatch.setattr(scheduler, "objection", lambda policy: self.objection)
         monkeypatch.setattr(submit, "submit", self._submit)
 
     def after(self, seconds, act):

@@ -11,6 +11,9 @@ def meaning(ended: Ended, log: Path) -> msg.Result | Interrupted | None:
     """None if there is no sign that a job ever existed."""
     job, state = f"job {ended.id}", ended.listed.state if ended.listed else None
     result = ended.report.result if ended.report else None
+    # As with a local worker, what has finished is no longer interrupted.
+    if isinstance(result, msg.Trained) and not ended.missing:
+        return result
     if ended.withdrawal:
         reason, detail = ended.withdrawal.reason, ended.withdrawal.detail
         return Interrupted(reason, detail) if reason else msg.Failure(reason="bad_input", detail=detail)
@@ -18,9 +21,8 @@ def meaning(ended: Ended, log: Path) -> msg.Result | Interrupted | None:
     if isinstance(result, msg.Failure) and state not in ("PREEMPTED", "CANCELLED", "TIMEOUT"):
         return result
     if isinstance(result, msg.Trained):
-        if not ended.missing:
-            return result
         detail = f"{ended.missing[0]} of {job} did not show whole within slurm_file_seconds"
+        detail += "; the job's folder in slurm_folder stays until the next submission"
         return msg.Failure(reason="job_lost", detail=detail)
     match state:
         case "PREEMPTED":
@@ -39,7 +41,11 @@ def meaning(ended: Ended, log: Path) -> msg.Result | Interrupted | None:
         case _ if ended.report:
             return Interrupted("scheduler", f"{job} was told to end")
         case None if ended.id:
-            return msg.Failure(reason="job_lost", detail=f"Slurm no longer knows {job}, which left no result")
+            detail = (
+                f"Slurm lists no {job} under this run's name, and it left no result. If the run folder was "
+                f"moved to another volume, the job may still be there: `scancel {ended.id}` ends it"
+            )
+            return msg.Failure(reason="job_lost", detail=detail)
         case None:
             return None
         case _:

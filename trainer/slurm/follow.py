@@ -52,7 +52,7 @@ class Follower:
         self._fetched: set[str] = set()
         self._gone_at: float | None = None
         self._exit_at = float("inf")
-        self._interval = self._policy.slurm_poll_seconds
+        self._interval = LOOK_SECONDS if self._withdrawal else self._policy.slurm_poll_seconds
         self._ask_at, self._look_at = self._now() + self._interval, self._now()
 
     @property
@@ -63,9 +63,9 @@ class Follower:
         return self._run.clock.elapsed()
 
     def follow(self, watch: Watch) -> Ended:
-        """Waits out Slurm's silence. Only a signal makes it raise `NoAnswer`, with the attempt left open."""
+        """Waits out Slurm's silence. Only a stop makes it raise `NoAnswer`, with the attempt left open."""
         while True:
-            self._heed(watch)
+            self.heed(watch)
             if self._now() >= self._ask_at:
                 try:
                     self.ask()
@@ -115,11 +115,11 @@ class Follower:
         """News is expected, so ask at once, and then ever more slowly."""
         self._ask_at, self._interval = self._now(), LOOK_SECONDS
 
-    def _heed(self, watch: Watch) -> None:
+    def heed(self, watch: Watch) -> None:
         try:
             watch()
         except Interrupted as stop:
-            if stop.reason == "signal":
+            if stop.reason in ("signal", "stop"):
                 self._exit_at = min(self._exit_at, self._now() + EXIT_SECONDS)
             self._withdraw(stop.reason, stop.detail)
 

@@ -6,6 +6,7 @@ import socket
 import sys
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from time import monotonic, sleep, time
@@ -98,7 +99,8 @@ class Job:
     def _report(self, progress: msg.Progress) -> None:
         if monotonic() - self._reported_at >= LOOK_SECONDS:
             self._reported_at = monotonic()
-            exchange.write(self._folder / exchange.PROGRESS_FILE, progress)
+            with suppress(OSError):  # hours of training must not end over a progress bar
+                exchange.write(self._folder / exchange.PROGRESS_FILE, progress)
 
 
 if __name__ == "__main__":

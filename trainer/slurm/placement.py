@@ -39,6 +39,7 @@ class SlurmPlacement:
     def __init__(self, run: Run, worker: Worker) -> None:
         self._run, self._worker, self._hashes = run, worker, inputs.Hashes()
         self._last: tuple[Reading, float] | None = None
+        self._has_evidence = self._was_turned_away = False
 
     def _shared(self, state: State) -> SharedFolder:
         return SharedFolder(self._run, state, self._hashes)
@@ -67,6 +68,10 @@ class SlurmPlacement:
             return unknown.but(
                 verdict="busy", cause="job", detail=f"job {job.id} of an earlier round is ending"
             )
+        # A limit on submissions can last for weeks, and each try would spend a round.
+        if self._was_turned_away and (objection := scheduler.objection(state.policy)):
+            return unknown.but(verdict="busy", cause="job", detail=f"Slurm takes no job now ({objection})")
+        self._was_turned_away = False
         return unknown.but(verdict="idle", detail="Slurm answers, and has no job of this run")
 
     def withdraw(self) -> None:
@@ -74,6 +79,7 @@ class SlurmPlacement:
 
     def storage(self, state: State) -> Storage:
         local, folder = measure(self._run.root, self._run.model_path(state)), self._shared(state).root.parent
+        folder = folder if folder.is_dir() else folder.parent  # it is made only for the first job
         shared = {folder: disk.free_bytes(folder)} if folder.is_dir() else {}
         return replace(local, free_bytes=local.free_bytes | shared)
 
@@ -102,18 +108,23 @@ class SlurmPlacement:
                 return msg.Failure(reason="bad_input", detail=str(refusal))
             if result := self._finish(Follower(self._run, folder, on_progress), reservation, watch, job_id):
                 return result
+            self._was_turned_away = True
             raise Interrupted("scheduler", f"Slurm did not take the job: {doubt}")
 
         yield perform
         self._clear(folder)
 
     @contextmanager
-    def rejoining(self, state: State) -> Generator[Rejoin | None]:
+    def rejoining(self, state: State, watch: Watch) -> Generator[Rejoin | None]:
         reservation = state.open_attempt.reservation
         assert isinstance(reservation, Trainable)
         folder = self._shared(state).job_folder(reservation)
         follower = Follower(self._run, folder, lambda progress: None)
-        follower.ask()
+        try:
+            follower.ask()
+        except NoAnswer:
+            follower.heed(watch)  # a withdrawal reaches the job without Slurm
+            raise
         # A job's folder is made before the job is submitted.
         possible = self._run.state().open_attempt.job_id or exchange.is_there(folder)
         yield (lambda watch: self._finish(follower, reservation, watch)) if possible else None
@@ -128,16 +139,21 @@ class SlurmPlacement:
             ended = follower.follow(watch)
         except OSError as error:
             if follower.is_gone:
+                self._has_evidence = True
                 raise
             # As an OSError, it would end the attempt under a live job.
             raise NoAnswer(f"the job cannot be followed: {error}") from None
         result = meaning(ended, self._run.root / attempt_folder(reservation) / exchange.LOG_FILE)
+        self._has_evidence = isinstance(result, msg.Failure)
         if isinstance(result, Interrupted):
             raise result
         return result
 
     def _clear(self, folder: Path) -> None:
         """Not reached after an error, since the attempt is then still open and needs the folder."""
+        if self._has_evidence:  # it may hold the only copy of a result, so it stays until the next `send`
+            self._has_evidence = False
+            return
         state = self._run.state()
         wanted = {state.installed.sha256: self._run.model_path(state).name}
         if working := state.learning.working:

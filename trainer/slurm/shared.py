@@ -3,6 +3,7 @@
 All of it can be made again, so it may be deleted whenever no round is open.
 """
 
+import errno
 import hashlib
 import json
 from collections.abc import Mapping
@@ -144,8 +145,12 @@ def fetch(folder: Path, name: str, sha256: str, target: Path) -> bool:
         return False
     try:
         vault.copy_checked(source, partial, sha256)
-    except (Refusal, FileNotFoundError):
+    except Refusal:
         return False
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.ESTALE, errno.EIO):  # a network's volume may yet show it
+            return False
+        raise
     disk.remove(target / name)
     disk.rename(partial, target / name)
     return True

@@ -19,7 +19,9 @@ from .settings import sbatch_options
 
 # Slurm may have taken the job all the same, or will take one later.
 _PASSING = re.compile(
-    r"^$|timed out|unable to contact|zero bytes|temporarily|try again|communication|connect|submit.?job", re.I
+    r"^$|timed out|unable to contact|zero bytes|temporarily|try again|communication|connect|submit.?job"
+    r"|unexpected message|message (send|receive)|standby mode",
+    re.I,
 )
 
 
