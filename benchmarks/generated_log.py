@@ -19,8 +19,8 @@ from elver.ledger.records import GENESIS, Head, Record, encode
 from elver.ledger.values import Case, Effort, Metric, Reading, RecipeFacts, Trial, Weights, WorkingState
 from elver.projections.fold import advance
 from elver.projections.retention import prunable
-from elver.trainer import inputs, vault
 from elver.trainer.config import check_settings, render
+from elver.trainer.files import inputs, vault
 from elver.trainer.plans import plan_round
 from elver.trainer.run import Run
 

@@ -8,8 +8,8 @@ from prometheus_client.registry import Collector
 
 from ..projections.status import StateName
 from ..trainer.commands.monitor import Tally, overview, tallies
+from ..trainer.files.storage import GB
 from ..trainer.run import Run
-from ..trainer.storage import GB
 from .output import plain
 
 # A series that exists from the start shows its first increase.

@@ -40,7 +40,7 @@ def open_audit(folder: Path) -> "Audit":
 
 
 def moment(text: str | None, option: str) -> float | None:
-    from ..trainer.times import moment_unix
+    from ..trainer.reading.times import moment_unix
 
     try:
         return None if text is None else moment_unix(text, time.time())
@@ -222,7 +222,7 @@ def weights(folder: RunFolder, as_json: AsJson = False) -> None:
     """List the weights that were once live and are still on disk."""
     from dataclasses import asdict
 
-    from ..trainer.earlier import earlier_weights
+    from ..trainer.files.earlier import earlier_weights
 
     with open_audit(folder) as audit:
         state, kept = audit.history.state(), earlier_weights(audit.history, only_kept=True)

@@ -4,7 +4,7 @@ import time
 from pathlib import Path
 
 from ..projections.status import SILENCE_LIMIT_SECONDS, Status, clock_time
-from ..trainer.vitals import read_health, read_status
+from ..trainer.reading.vitals import read_health, read_status
 from .output import figure, print_json, print_table, say
 
 # 1 and 2 mean what they do for every command; 3 is what `systemctl status` gives for a stopped service.

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from ..ledger.values import Metric
 from ..projections.aftermath import Acknowledgement, Approval
-from ..trainer.gate_numbers import GateNumbers
-from ..trainer.story import Story
+from ..trainer.reading.gate_numbers import GateNumbers
+from ..trainer.reading.story import Story
 from .output import figure, print_table, say, short
 from .views import when
 

@@ -12,8 +12,8 @@ from rich.text import Text
 
 from ..projections.status import clock_time
 from ..trainer.commands.monitor import Overview, Scored, overview, trend
+from ..trainer.files.storage import GB
 from ..trainer.run import Run
-from ..trainer.storage import GB
 from .output import figure, plain, print_json, say
 from .status_view import status_rows
 

@@ -22,16 +22,16 @@ class Mutant(NamedTuple):
 
 
 MUTANTS = (
-    Mutant("the staged file's fsync", "trainer/install.py", {"disk.sync_tree(staged)": "pass"}),
+    Mutant("the staged file's fsync", "trainer/files/install.py", {"disk.sync_tree(staged)": "pass"}),
     Mutant(
         "the model folder's fsync after the rename",
-        "trainer/install.py",
+        "trainer/files/install.py",
         {"disk.sync(run.model_path(state).parent)": "pass"},
     ),
     # The log refuses `installed` without an intent, so the mutant logs it too late to be of any use.
     Mutant(
         "the intent event before the rename",
-        "trainer/install.py",
+        "trainer/files/install.py",
         {
             "run.append(intent)": "state.but(attempt=state.open_attempt.but(intent=intent))",
             "run.append(ending, ": "run.append(intent, ending, ",
@@ -40,13 +40,13 @@ MUTANTS = (
     ),
     Mutant(
         "the parent check before the intent",
-        "trainer/install.py",
+        "trainer/files/install.py",
         {"if disk.sha256_if_present(model) != intent.parent_sha256:": "if False:"},
         ("tests/test_rules_gates.py", "-k", "r14"),
     ),
     Mutant(
         "the parent check before the rename",
-        "trainer/install.py",
+        "trainer/files/install.py",
         {"model_path(state)) != intent.parent_sha256:": "model_path(state)) == '':"},
         ("tests/test_long_runs.py", "-k", "r14"),
     ),

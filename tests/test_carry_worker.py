@@ -7,12 +7,12 @@ import torch
 from elver.recipes.files import unpack_tables
 from elver.recipes.parser.generated import generate_treebank
 from elver.recipes.sampling import Position
-from elver.trainer import disk
 from elver.trainer.commands.fit import fit
 from elver.trainer.commands.predict import installed_model
 from elver.trainer.commands.serve import controller_for
 from elver.trainer.decide import Train
-from elver.trainer.inputs import scored_sets, source
+from elver.trainer.files import disk
+from elver.trainer.files.inputs import scored_sets, source
 from elver.trainer.run import Run
 from elver.trainer.worker import scores
 from elver.trainer.worker.data import load_model, training_set

@@ -12,7 +12,6 @@ import pytest
 
 from elver.ledger.policy import Policy
 from elver.ledger.values import Reading
-from elver.trainer import locks
 from elver.trainer.commands.fit import fit
 from elver.trainer.commands.verify import verify
 from elver.trainer.controller import Controller
@@ -20,6 +19,7 @@ from elver.trainer.devices import cpu, lease, processes
 from elver.trainer.devices.gpu import Intruders
 from elver.trainer.devices.nvml import GpuProcess, Sample
 from elver.trainer.devices.probe import Probe
+from elver.trainer.files import locks
 from elver.trainer.run import Run
 from elver.trainer.worker.client import Worker
 from support.command_run import CommandWorld, init_levels_run, level_of, make_trouble

@@ -5,8 +5,8 @@ from itertools import count
 
 import pytest
 
-from elver.trainer import disk
 from elver.trainer.data import listing
+from elver.trainer.files import disk
 from support.kills import check_recovery, kill_at
 from support.simulation import Simulation
 from support.templates import Template, scratch_folder

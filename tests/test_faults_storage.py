@@ -9,11 +9,11 @@ import psutil
 import pytest
 
 from elver.ledger.errors import Refusal
-from elver.trainer import locks
 from elver.trainer.commands.serve import serve
 from elver.trainer.controller import Blocked
 from elver.trainer.decide import Train
-from elver.trainer.storage import refuse_network_volume
+from elver.trainer.files import locks
+from elver.trainer.files.storage import refuse_network_volume
 from support.desk import asked, command, done, failure, outcomes, read_json, refused, step
 from support.volumes import fill, read_only_view, small_volume
 from support.world import ScriptedClock, World, create_scripted_run

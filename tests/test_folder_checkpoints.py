@@ -16,9 +16,9 @@ import pytest
 from elver.ledger.errors import Refusal
 from elver.ledger.log import Log
 from elver.recipes.errors import RecipeError
-from elver.trainer import disk, inputs, install, storage
 from elver.trainer.commands.approve import approve
 from elver.trainer.commands.verify import verify
+from elver.trainer.files import disk, inputs, install, storage
 from elver.trainer.run import Run
 from elver.trainer.settle import settled_turn
 from support import faulty_disk, kills

@@ -14,8 +14,8 @@ from elver.ledger.errors import CorruptLog, Refusal
 from elver.projections.fold import evolve, fold
 from elver.projections.history import RECENT_STRIDE, VERIFIED_STRIDE
 from elver.projections.state import State
+from elver.trainer.reading.vitals import read_status
 from elver.trainer.run import Run
-from elver.trainer.vitals import read_status
 
 LOSSES = [
     "DELETE FROM state; DELETE FROM rounds",

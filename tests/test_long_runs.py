@@ -5,11 +5,11 @@ import threading
 import pytest
 
 from elver.ledger.errors import Refusal
-from elver.trainer import locks, storage, vault
 from elver.trainer.commands.weights import rollback
 from elver.trainer.decide import Stop
 from elver.trainer.devices import choice
 from elver.trainer.devices.nvml import Gpu
+from elver.trainer.files import locks, storage, vault
 from elver.trainer.run import Run
 from elver.trainer.worker import messages as msg
 from support.real import wait_until

@@ -8,7 +8,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from elver.ledger.values import Metric
-from elver.trainer import locks
+from elver.trainer.files import locks
 from elver.trainer.worker.messages import Failure
 from support.desk import command, crash_in_round, done, step
 from support.in_process import call

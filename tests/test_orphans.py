@@ -10,8 +10,8 @@ import psutil
 import pytest
 
 from elver.ledger.events import ControllerStarted
-from elver.trainer import locks
 from elver.trainer.commands.verify import verify
+from elver.trainer.files import locks
 from elver.trainer.run import Run
 from support.faulty_disk import Crash
 from support.real import ELVER, init_tiny_run, wait_until

@@ -2,9 +2,9 @@
 
 import pytest
 
-from elver.trainer import disk
 from elver.trainer.decide import Train, Wait
-from elver.trainer.install import staged_path
+from elver.trainer.files import disk
+from elver.trainer.files.install import staged_path
 from support.desk import Crash, asked, command, crash_in_round, done, failure, outcomes, refused, step
 from support.world import weights_bytes
 

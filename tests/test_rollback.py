@@ -4,10 +4,10 @@ import threading
 
 import pytest
 
-from elver.trainer import disk
 from elver.trainer.commands.weights import rollback
 from elver.trainer.controller import Blocked
 from elver.trainer.decide import Train, Wait
+from elver.trainer.files import disk
 from elver.trainer.run import Run
 from elver.trainer.worker import messages as msg
 from support.desk import asked, done, outcomes, refused, round_folders, step

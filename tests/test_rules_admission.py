@@ -4,10 +4,10 @@ import pytest
 
 from elver.ledger.errors import Refusal
 from elver.ledger.values import Reading
-from elver.trainer import disk, inputs, locks
 from elver.trainer.commands.serve import serve
 from elver.trainer.decide import Do, Inputs, Prune, Seen, Stop, Train, Wait, decide
-from elver.trainer.storage import GB, Storage
+from elver.trainer.files import disk, inputs, locks
+from elver.trainer.files.storage import GB, Storage
 from support.desk import asked, crash_in_round, done, outcomes, refused, round_folders, step
 
 

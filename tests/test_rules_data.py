@@ -3,11 +3,11 @@
 import pytest
 
 from elver.ledger.errors import Refusal
-from elver.trainer import disk
 from elver.trainer.commands.markers import resume
 from elver.trainer.data import Case, Export, ExportedFile, Receipt, cases
 from elver.trainer.data.store import AnnotationStore
 from elver.trainer.decide import Train
+from elver.trainer.files import disk
 from support.annotations import DEV, TRAIN, TREE_RUN, add, asked, elver, labels, refused, tree, write
 from support.desk import Crash, failure, outcomes, round_folders, step
 from support.world import select

@@ -9,11 +9,11 @@ from pydantic import ValidationError
 
 from elver.ledger.errors import Refusal
 from elver.projections.rounds import evidence_class
-from elver.trainer import locks
 from elver.trainer.commands.serve import serve
 from elver.trainer.config import config_sha256
 from elver.trainer.controller import Blocked
 from elver.trainer.decide import Train
+from elver.trainer.files import locks
 from elver.trainer.worker import messages as msg
 from support.desk import asked, crash_in_round, done, edit_config, outcomes, read_json, refused, step
 

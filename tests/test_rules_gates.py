@@ -4,10 +4,10 @@ import pytest
 
 from elver.ledger.errors import Refusal
 from elver.ledger.values import Metric
-from elver.trainer import disk, locks
 from elver.trainer.commands.serve import serve
 from elver.trainer.controller import Blocked
 from elver.trainer.decide import Train, Wait
+from elver.trainer.files import disk, locks
 from support.desk import asked, crash_in_round, done, failure, outcomes, step
 from support.world import sha256, weights_bytes
 

@@ -8,8 +8,8 @@ from contextlib import closing
 import psutil
 import pytest
 
-from elver.trainer import disk
 from elver.trainer.decide import Train
+from elver.trainer.files import disk
 from elver.trainer.worker import messages as msg
 from elver.trainer.worker.client import Worker
 from support.desk import asked, done, edit_config, outcomes, step

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from elver.ledger.errors import Refusal
-from elver.trainer.storage import GB, refuse_small_cap
+from elver.trainer.files.storage import GB, refuse_small_cap
 from elver.trainer.worker import messages as msg
 from elver.trainer.worker.client import Interrupted
 from support.desk import (

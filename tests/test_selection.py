@@ -8,8 +8,8 @@ from elver.recipes.parser.reader import Tree, TreeReader
 from elver.recipes.reader import digest
 from elver.recipes.sampling import EXTRA_VISITS_FOR_NEWS, EXTRA_VISITS_FOR_URGENT, Position
 from elver.recipes.selection import ScoredSets
-from elver.trainer import disk
 from elver.trainer.data import ExportedFile
+from elver.trainer.files import disk
 from elver.trainer.worker.examples import training_examples
 from elver.trainer.worker.messages import MANIFEST_FILE, Dataset, Manifest, RecipeName, Source
 from support.real import SHARED_DATA

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from elver.projections.retention import weights_file
-from elver.trainer import disk
 from elver.trainer.commands.resolve import examine, resolve
 from elver.trainer.decide import Wait
-from elver.trainer.install import staged_path
+from elver.trainer.files import disk
+from elver.trainer.files.install import staged_path
 from support.faulty_disk import Crash
 from support.world import sha256, weights_bytes
 
@@ -104,7 +104,7 @@ def test_r16_a_crash_while_a_decision_is_carried_out_does_not_ask_again(make_wor
     crash(world, "before the rename")
     recover(world)
     with monkeypatch.context() as patch, pytest.raises(Crash):
-        patch.setattr("elver.trainer.install.record_install", die)
+        patch.setattr("elver.trainer.files.install.record_install", die)
         resolve(world.run, 0, "finish")
     assert recover(world) == "installed"
 

@@ -8,9 +8,9 @@ from contextlib import contextmanager
 import psutil
 import pytest
 
-from elver.trainer import disk, locks
 from elver.trainer.clock import Clock
 from elver.trainer.commands.verify import verify
+from elver.trainer.files import disk, locks
 from elver.trainer.run import Run
 from support.desk import done, edit_config, read_json
 from support.real import ELVER, elver, wait_until

@@ -11,7 +11,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
-from elver.trainer import disk
+from elver.trainer.files import disk
 from support.faulty_disk import LOSSES
 from support.oracle import LIVE
 from support.simulation import RULES, Simulation

@@ -11,7 +11,8 @@ import pytest
 from elver.cli.launch import _plain_look
 from elver.ledger.errors import CorruptLog
 from elver.projections.history import History
-from elver.trainer import locks, vitals
+from elver.trainer.files import locks
+from elver.trainer.reading import vitals
 from support.desk import asked, command, crash_in_round, done, failure, step
 
 LAUNCH_AND_LIST_IMPORTS = """

@@ -10,9 +10,9 @@ from ..ledger.policy import ANY_GPU
 from ..ledger.values import Weights
 from ..projections.retention import attempt_folder, snapshot_path, state_file
 from ..projections.state import State
-from . import disk, folders, inputs, vault
+from .files import disk, folders, inputs, vault
+from .files.install import ParentChanged, ending_fields, install, staged_path
 from .gates import Hold, Reject, gates_of, judge, made_progress
-from .install import ParentChanged, ending_fields, install, staged_path
 from .placement import OnProgress, Placement, Trainable
 from .plans import checkpoint_seconds
 from .preparation import Prepared

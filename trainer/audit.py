@@ -14,10 +14,10 @@ from ..projections.lineage import Step, lineage
 from ..projections.queries import SUMMARY_COLUMNS, RoundFilter, Table, find_rounds, round_table
 from ..projections.rounds import Summary
 from ..projections.search import EventFilter, find_events, seq_at
-from .vitals import open_log
+from .reading.vitals import open_log
 
 if TYPE_CHECKING:
-    from .story import Story
+    from .reading.story import Story
 
 __all__ = ["Audit", "EventFilter", "RoundFilter", "Step", "Table"]
 
@@ -49,7 +49,7 @@ class Audit:
         return round_table(self.history, wanted, columns)
 
     def story(self, index: int) -> "Story":
-        from .story import story_of  # here and below, so that each command loads only what it uses
+        from .reading.story import story_of
 
         return story_of(self.history, index)
 

@@ -12,10 +12,11 @@ from ..ledger.errors import CorruptLog, Refusal
 from ..projections.rounds import Summary
 from ..projections.state import State
 from ..projections.status import marker_detail
-from . import follow_ups, inputs, prune, snapshots
+from . import follow_ups
 from .attempt import rejoin_attempt, run_attempt
 from .decide import Action, Append, Do, Inputs, Prune, Seen, Stop, Train, Wait, decide, interruption
 from .devices.probe import Probe
+from .files import inputs, prune, snapshots
 from .heartbeat import Heartbeat
 from .observations import Observations
 from .placement import LocalPlacement, Placement

@@ -13,9 +13,9 @@ from ..ledger.values import MAX_SEED, Case, Reading
 from ..projections.retention import prunable
 from ..projections.state import State
 from ..projections.status import clock_time, cooldown_detail, marker_detail, operator_needed, review_detail
+from .files.storage import Storage, shortage
 from .hours import outside_hours
 from .plans import next_seed, plan_round
-from .storage import Storage, shortage
 
 DISPLACED_ROUNDS_TOLERATED = 3
 MOST_IDLE_DOUBLINGS = 6

@@ -10,8 +10,8 @@ from typing import NoReturn
 
 from ..ledger.errors import Refusal
 from ..ledger.names import CPU, DEFAULT_LEASE_DIR, DEVICE_PATTERN
-from . import locks
 from .devices import lease
+from .files import locks
 
 NOTICE_SECONDS = 1
 # A controller that was suspended in mid-round must not hold foreground work up for ever.

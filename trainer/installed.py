@@ -16,7 +16,7 @@ from ..recipes.batches import to_device
 from ..recipes.errors import BadWeights
 from ..recipes.finding import COMMAND
 from ..recipes.recipe import Batch, Blueprint, Recipe
-from .inputs import Hashes, recipe_named
+from .files.inputs import Hashes, recipe_named
 from .run import Run
 from .worker.data import load_model, recipe_of
 

@@ -11,11 +11,11 @@ from typing import Protocol
 from ..ledger import events as ev
 from ..ledger.values import Reading
 from ..projections.state import State
-from . import locks
 from .devices import lease
 from .devices.probe import Probe
+from .files import locks
+from .files.storage import Storage, measure
 from .run import Run
-from .storage import Storage, measure
 from .worker import messages as msg
 from .worker.client import Watch, Worker
 

@@ -8,7 +8,7 @@ from ..ledger.errors import Refusal
 from ..ledger.values import Weights
 from ..projections.retention import SNAPSHOTS, weights_file
 from ..projections.state import State
-from . import disk, inputs, snapshots, vault
+from .files import disk, inputs, snapshots, vault
 from .run import Run
 from .worker import messages as msg
 from .worker.client import Watch, Worker, unwatched

@@ -15,12 +15,13 @@ from ..projections.history import History
 from ..projections.standing import standing_of
 from ..projections.state import State
 from ..projections.status import Presence, Status, status_of
-from . import disk, locks, vitals
 from .clock import Clock
 from .config import read_config
 from .data.interface import TrainingData
 from .data.source import DataSource
-from .vitals import MARKERS as MARKERS
+from .files import disk, locks
+from .reading import vitals
+from .reading.vitals import MARKERS as MARKERS
 
 CLOCK_JUMP_SECONDS = 1
 

@@ -10,11 +10,11 @@ from ..ledger.errors import Refusal
 from ..projections.retention import attempt_folder, weights_file
 from ..projections.state import Attempt, State
 from ..projections.status import operator_needed
-from . import disk, locks, vault
-from .folders import CANDIDATE_FILE
+from .files import disk, locks, vault
+from .files.folders import CANDIDATE_FILE
+from .files.install import ending_fields, finish_install, installer_lock, record_install, staged_path
+from .files.prune import finish_pruning
 from .follow_ups import run_hooks
-from .install import ending_fields, finish_install, installer_lock, record_install, staged_path
-from .prune import finish_pruning
 from .run import Run
 
 ORPHAN_WAIT_SECONDS = 10

@@ -8,11 +8,11 @@ import subprocess
 import pynvml
 import pytest
 
-from elver.trainer import locks
 from elver.trainer.commands import doctor
 from elver.trainer.commands.service import service_unit
 from elver.trainer.commands.weights import rollback
 from elver.trainer.devices.sensors import Sensors
+from elver.trainer.files import locks
 from elver.trainer.worker.messages import Failure
 from support.gpus import HOST_PID, MB, A, B
 from support.real import elver

@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from elver.trainer import locks
 from elver.trainer.devices import lease
+from elver.trainer.files import locks
 from elver.trainer.run import Run
 from support.gpus import A, B
 from support.real import ELVER, wait_until

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from elver.trainer import locks
 from elver.trainer.devices import lease
+from elver.trainer.files import locks
 from elver.trainer.foreground import claim
 from elver.trainer.run import Run
 from support.gpus import A

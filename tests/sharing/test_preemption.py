@@ -12,11 +12,11 @@ import pynvml
 import pytest
 
 from elver.projections.retention import STATE_FILE
-from elver.trainer import folders
 from elver.trainer.commands.markers import resume
 from elver.trainer.commands.reconfigure import reconfigure
 from elver.trainer.decide import Stop
 from elver.trainer.devices import lease, nvml, processes
+from elver.trainer.files import folders
 from elver.trainer.worker import client
 from elver.trainer.worker import messages as msg
 from support.gpus import HOST_PID, MB, A, StubGpus

@@ -7,11 +7,12 @@ import psutil
 import pytest
 
 from elver.ledger import events as ev
-from elver.trainer import attempt, disk, inputs
+from elver.trainer import attempt
 from elver.trainer.attempt import run_attempt
 from elver.trainer.commands.verify import verify
 from elver.trainer.devices.probe import Probe
-from elver.trainer.folders import CANDIDATE_FILE
+from elver.trainer.files import disk, inputs
+from elver.trainer.files.folders import CANDIDATE_FILE
 from elver.trainer.placement import LocalPlacement
 from elver.trainer.plans import plan_fit, plan_round
 from elver.trainer.preparation import prepare

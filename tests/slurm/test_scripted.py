@@ -9,12 +9,13 @@ from contextlib import nullcontext
 import pytest
 
 from elver.ledger.errors import Refusal
-from elver.trainer import attempt, disk
+from elver.trainer import attempt
 from elver.trainer.commands import fit
 from elver.trainer.commands.serve import serve
 from elver.trainer.commands.verify import verify
 from elver.trainer.config import check_settings
 from elver.trainer.decide import Stop, Train
+from elver.trainer.files import disk
 from elver.trainer.slurm import exchange, node, submit
 from elver.trainer.slurm.scheduler import NoAnswer
 from elver.trainer.slurm.settings import sbatch_options

@@ -11,7 +11,7 @@ import pytest
 import tomlkit
 
 from elver.cli.main import main
-from elver.trainer import disk
+from elver.trainer.files import disk
 from elver.trainer.worker import messages as msg
 from elver.trainer.worker.client import Worker
 

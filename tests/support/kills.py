@@ -12,9 +12,9 @@ from contextlib import contextmanager
 from itertools import count
 
 from elver.ledger.log import Log
-from elver.trainer import disk
 from elver.trainer.commands.verify import verify
 from elver.trainer.data import database
+from elver.trainer.files import disk
 from support.faulty_disk import PRIMITIVES
 from support.simulation import Simulation
 

@@ -3,7 +3,7 @@
 from collections import deque
 from dataclasses import replace
 
-from elver.trainer import disk
+from elver.trainer.files import disk
 from elver.trainer.slurm import exchange, scheduler, submit
 from elver.trainer.slurm.scheduler import Listed, NoAnswer
 

@@ -10,7 +10,9 @@ from unittest.mock import patch
 
 from elver.projections import tables
 from elver.projections.history import History
-from elver.trainer import config, heartbeat, prune, run, vitals
+from elver.trainer import config, heartbeat, run
+from elver.trainer.files import prune
+from elver.trainer.reading import vitals
 from support.faulty_disk import read
 
 _remember = lru_cache(4096)

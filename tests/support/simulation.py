@@ -12,11 +12,11 @@ from contextlib import contextmanager, suppress
 from random import Random
 
 from elver.ledger.errors import CorruptLog, Refusal
-from elver.trainer import disk, locks
 from elver.trainer.commands import markers, resolve, weights
 from elver.trainer.commands.reconfigure import reconfigure
 from elver.trainer.controller import Controller
 from elver.trainer.data import adding, cases, database, retracting
+from elver.trainer.files import disk, locks
 from elver.trainer.run import Run
 from elver.trainer.worker import messages as msg
 from elver.trainer.worker.client import Interrupted

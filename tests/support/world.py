@@ -15,11 +15,11 @@ from elver.ledger.values import Effort, Metric, Reading, RecipeFacts, Trial, Wei
 from elver.projections.retention import STATE_FILE
 from elver.recipes.parser.reader import TreeReader
 from elver.recipes.recipe import Recipe
-from elver.trainer import disk, inputs, vault
 from elver.trainer.config import check_settings, render
 from elver.trainer.controller import Controller
 from elver.trainer.decide import Train
-from elver.trainer.folders import CANDIDATE_FILE
+from elver.trainer.files import disk, inputs, vault
+from elver.trainer.files.folders import CANDIDATE_FILE
 from elver.trainer.run import Run
 from elver.trainer.worker import messages as msg
 from elver.trainer.worker.client import Worker

@@ -4,9 +4,9 @@ from ...ledger import events as ev
 from ...ledger.errors import Refusal
 from ...ledger.values import Weights
 from ...projections.state import Candidate, State
-from .. import disk
-from ..folders import CANDIDATE_FILE
-from ..install import ParentChanged, ending_fields, install
+from ..files import disk
+from ..files.folders import CANDIDATE_FILE
+from ..files.install import ParentChanged, ending_fields, install
 from ..run import Run, operator
 from ..settle import settled_turn
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from ...ledger.errors import Refusal
 from ...projections.retention import SNAPSHOTS
-from .. import disk, inputs
 from ..data import custody
+from ..files import disk, inputs
 from ..run import Run
 
 _NOT_COPIED = (

@@ -10,7 +10,7 @@ from ...ledger.names import CPU
 from ...recipes import user_code
 from ...recipes.finding import COMMAND, find_recipe
 from ..config import Settings, read_config
-from ..inputs import command_folder
+from ..files.inputs import command_folder
 from ..run import Run
 from ..worker.examples import read_file
 from .init import init

@@ -15,7 +15,6 @@ from ...ledger.values import Reading
 from ...projections.state import State
 from ...projections.status import cooldown_detail
 from ...recipes.finding import COMMAND
-from .. import inputs, locks, storage
 from ..devices import lease
 from ..devices.cpu import busiest_process
 from ..devices.nvml import Nvml, NvmlUnknown
@@ -23,6 +22,7 @@ from ..devices.probe import AFTERGLOW_SECONDS
 from ..devices.processes import describe, describe_all
 from ..devices.sensors import Sensors, unknown
 from ..devices.turns import Ticket
+from ..files import inputs, locks, storage
 from ..finding import Finding
 from ..run import Run
 from ..slurm.checks import examine_cluster

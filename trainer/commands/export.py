@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ...ledger.errors import Refusal
 from ...recipes.user_code import explained
-from .. import disk
+from ..files import disk
 from ..installed import load_installed
 
 

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 from ...ledger import events as ev
 from ...ledger.errors import Refusal
-from .. import inputs, prune, storage
 from ..attempt import run_attempt
 from ..devices.probe import Probe
+from ..files import inputs, prune, storage
 from ..placement import LocalPlacement
 from ..plans import plan_fit
 from ..preparation import adopt_live_weights, adopt_recipe, log_new_data, prepare

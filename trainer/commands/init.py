@@ -17,12 +17,12 @@ from ...projections.state import State
 from ...recipes import user_code
 from ...recipes.command import CommandOptions
 from ...recipes.finding import COMMAND
-from .. import disk, inputs, snapshots, storage, vault
 from ..config import Settings, check_settings, render
 from ..data import TrainingData
 from ..data.index import index_large_training_files
 from ..data.source import DataSource
 from ..devices.choice import choose_device
+from ..files import disk, inputs, snapshots, storage, vault
 from ..gates import risen_floor
 from ..run import Run
 from ..slurm.settings import device_for_jobs

@@ -8,9 +8,9 @@ from ...ledger.errors import Refusal
 from ...ledger.events import MarkerSet, PausedUntil, Resumed
 from ...ledger.policy import YEAR_SECONDS
 from ...projections.status import operator_needed
-from .. import disk
+from ..files import disk
+from ..reading.times import duration_seconds
 from ..run import MARKERS, Run, operator
-from ..times import duration_seconds
 
 
 def set_marker(run: Run, marker: Literal["PAUSE", "STOP"], note: str = "") -> None:

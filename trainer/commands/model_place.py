@@ -6,7 +6,7 @@ from pathlib import Path
 from ...ledger.errors import Refusal
 from ...ledger.policy import Policy
 from ...recipes.finding import COMMAND
-from .. import live_folder
+from ..files import live_folder
 
 
 def require_fit_place(root: Path, policy: Policy) -> None:

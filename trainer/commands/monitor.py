@@ -6,7 +6,8 @@ from ...projections import queries
 from ...projections.standing import standing_of
 from ...projections.state import State
 from ...projections.status import Health, Status, health_of, status_of
-from .. import storage, vitals
+from ..files import storage
+from ..reading import vitals
 from ..run import Run
 
 TREND_ROUNDS = 40

@@ -9,7 +9,7 @@ from ...recipes.counts import score
 from ...recipes.parser.annotate import annotate
 from ...recipes.scoring import count_examples
 from ...recipes.user_code import explained
-from ..inputs import recipe_named
+from ..files.inputs import recipe_named
 from ..run import Run
 from ..worker.data import Model, load_model, recipe_of
 from ..worker.examples import read_file

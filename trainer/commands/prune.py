@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from ...ledger import events as ev
 from ...projections.retention import SNAPSHOTS, attempt_folder, needed_paths, prunable, round_folder
 from ...projections.state import State
-from .. import disk, prune
+from ..files import disk, prune
 from ..run import Run
 from ..settle import settled_turn
 

@@ -8,9 +8,9 @@ from ...ledger.policy import Policy
 from ...ledger.values import Pins
 from ...projections.retention import weights_file
 from ...projections.state import State
-from .. import disk, inputs, storage, vault
 from ..config import read_config
 from ..devices.choice import choose_device
+from ..files import disk, inputs, storage, vault
 from ..gates import risen_floor
 from ..preparation import prepare, try_recipe
 from ..run import Run, operator

@@ -8,8 +8,8 @@ from ...ledger.errors import Refusal
 from ...projections.retention import round_folder
 from ...projections.state import State
 from ...projections.status import operator_needed
-from .. import disk
-from ..install import staged_path
+from ..files import disk
+from ..files.install import staged_path
 from ..run import Run, operator
 from ..settle import Evidence, allowed_choices, gather, only_history, settle
 

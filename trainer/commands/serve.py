@@ -7,10 +7,10 @@ from ...ledger.errors import Refusal
 from ...ledger.events import StopReason
 from ...projections.rounds import Summary
 from ...projections.status import operator_needed
-from .. import locks
 from ..controller import Blocked, Controller
 from ..decide import Stop, Train, Wait
 from ..devices.probe import Probe
+from ..files import locks
 from ..run import Run
 from ..worker.client import Worker
 

@@ -7,8 +7,8 @@ from ...ledger.errors import CorruptLog
 from ...ledger.values import Value
 from ...projections.replay import missing_evidence
 from ...projections.state import State
-from .. import disk
 from ..data import custody
+from ..files import disk
 from ..run import Run
 
 # An install may land between reading the log and hashing the file.

@@ -8,9 +8,9 @@ from ...ledger import events as ev
 from ...ledger.errors import Refusal
 from ...projections.retention import weights_file
 from ...projections.state import State
-from .. import disk, inputs, live_folder, locks, vault
-from ..earlier import Earlier, earlier_weights
-from ..install import ParentChanged, ending_fields, install
+from ..files import disk, inputs, live_folder, locks, vault
+from ..files.earlier import Earlier, earlier_weights
+from ..files.install import ParentChanged, ending_fields, install
 from ..preparation import UnusableLiveWeights, adopt_live_weights, adopt_recipe, score_weights
 from ..run import Run, operator
 from ..settle import settled_turn

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ...ledger.errors import Refusal
 from ...ledger.values import Value
-from .. import inputs
+from ..files import inputs
 from ..run import Run, operator
 from . import database as db
 from .comparing import Comparison, compare

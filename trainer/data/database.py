@@ -11,7 +11,7 @@ from math import inf
 from pathlib import Path
 
 from ...ledger.errors import Refusal
-from .. import disk, locks
+from ..files import disk, locks
 
 FORMAT = 1
 DATABASE, FILES, LOCK = "annotations.db", "annotations", "annotations.lock"

@@ -11,7 +11,7 @@ from ...recipes import user_code
 from ...recipes.finding import find_reader
 from ...recipes.reader import Reader, digest
 from ...recipes.selection import ScoredSets
-from .. import inputs
+from ..files import inputs
 from ..worker.examples import read_examples, read_file
 
 CAPTION_CHARACTERS = 100

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...ledger.errors import Refusal
-from .. import disk
+from ..files import disk
 from .database import FILES
 
 _SUFFIX = re.compile(r"(\.\w{1,12}){0,2}$", re.ASCII)

@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from ...ledger.errors import Refusal
-from .. import inputs
+from ..files import inputs
 from ..run import Run
 from . import database as db
 from .entries import Entry, Scanner

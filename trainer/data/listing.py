@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple
 
 from ...ledger.values import Value
 from ...recipes.selection import count_new
+from ..files.snapshots import read_listing
 from ..run import Run
-from ..snapshots import read_listing
 from .database import GONE
 from .files import sha256_of
 from .index import Index

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ...ledger.errors import Refusal
 from ...ledger.values import Case, Receipt
-from .. import disk
+from ..files import disk
 from . import database as db
 from .files import File, added_files, damage_of
 from .interface import DataStatus, Export, ExportedFile

@@ -12,7 +12,7 @@ from collections.abc import Generator, Iterable
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from .. import locks
+from ..files import locks
 
 ALL_DEVICES = "all"
 HELD_LEASES_VARIABLE = "ELVER_HELD_LEASES"

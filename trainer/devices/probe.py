@@ -8,8 +8,8 @@ from typing import Self
 
 from ...ledger.policy import Policy
 from ...ledger.values import Reading
-from .. import locks
 from ..clock import Clock
+from ..files import locks
 from ..worker.client import Worker
 from . import lease
 from .guard import Guard

@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from .. import locks
+from ..files import locks
 
 # A run that stops refreshing its ticket, because it was suspended, loses its place.
 STALE_SECONDS = 30

@@ -10,7 +10,7 @@ from markupsafe import Markup
 
 from ...ledger.errors import Refusal
 from ...projections import queries
-from .. import disk
+from ..files import disk
 from ..run import Run
 from . import drawing, round_list
 from .bar_charts import gain_chart, outcome_chart

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ...ledger.errors import Refusal
 from ...projections.state import State
-from .. import disk, inputs, storage
+from ..files import disk, inputs, storage
 from ..finding import Finding
 from ..run import Run
 from . import scheduler

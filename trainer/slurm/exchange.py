@@ -17,8 +17,8 @@ from pydantic import Field, ValidationError
 
 from ...ledger.events import PreemptionReason
 from ...ledger.values import Digest, Value
-from .. import disk
 from ..data.interface import FileName
+from ..files import disk
 from ..worker import messages as msg
 
 ORDER_FILE = "order.json"

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ...ledger import events as ev
 from ...projections.retention import attempt_folder
-from .. import disk
+from ..files import disk
 from ..placement import OnProgress, Trainable
 from ..run import Run
 from ..worker import messages as msg

@@ -13,7 +13,7 @@ from time import monotonic, sleep, time
 
 from ...ledger.errors import Refusal
 from ...ledger.names import CPU
-from .. import disk
+from ..files import disk
 from ..worker import messages as msg
 from ..worker.client import Interrupted, Worker
 from . import exchange

@@ -14,10 +14,10 @@ from ...ledger.errors import Refusal
 from ...ledger.values import Reading
 from ...projections.retention import STATE_FILE, attempt_folder
 from ...projections.state import State
-from .. import disk, inputs
+from ..files import disk, inputs
+from ..files.storage import Storage, measure
 from ..placement import OnProgress, Perform, Rejoin, Trainable
 from ..run import Run
-from ..storage import Storage, measure
 from ..worker import messages as msg
 from ..worker.client import Interrupted, Watch, Worker
 from . import exchange, scheduler

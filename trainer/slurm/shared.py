@@ -15,8 +15,8 @@ from ...ledger.errors import Refusal
 from ...projections.retention import STATE_FILE, attempt_folder
 from ...projections.state import State
 from ...recipes.user_code import source_file
-from .. import disk, inputs, vault
-from ..folders import CANDIDATE_FILE
+from ..files import disk, inputs, vault
+from ..files.folders import CANDIDATE_FILE
 from ..run import Run
 from ..worker import messages as msg
 from ..worker.client import Watch

@@ -16,8 +16,8 @@ import psutil
 
 from ...ledger.errors import Refusal
 from ...ledger.events import PreemptionReason
-from .. import locks
 from ..children import socket_pair, spawn
+from ..files import locks
 from . import messages as msg
 
 SERVER_MODULE = f"{__package__}.server"

@@ -11,7 +11,7 @@ from ...recipes.parser.reader import TreeReader
 from ...recipes.reader import Reader
 from ...recipes.selection import ScoredSets, Selection
 from ...recipes.user_code import describe
-from .. import disk
+from ..files import disk
 from .messages import Dataset, Manifest, Ready, Source
 
 

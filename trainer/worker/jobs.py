@@ -9,7 +9,7 @@ from typing import Protocol
 from ...recipes.errors import Diverged, RecipeError
 from ...recipes.finding import COMMAND
 from ...recipes.user_code import describe
-from .. import disk
+from ..files import disk
 from . import messages as msg
 from .steps import JobFailed, Report
 

@@ -19,8 +19,8 @@ from ...recipes.files import pack_weights
 from ...recipes.sampling import EXTRA_VISITS_FOR_URGENT
 from ...recipes.spec import Spec, Table
 from ...recipes.training import train
-from .. import disk
-from ..folders import CANDIDATE_FILE
+from ..files import disk
+from ..files.folders import CANDIDATE_FILE
 from . import messages as msg
 from .data import Model, load_model, recipe_of, training_set
 from .schedule import Schedule

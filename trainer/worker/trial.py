@@ -15,7 +15,7 @@ import safetensors.numpy
 from ...ledger.values import Effort, Trial, Weights
 from ...recipes.counts import Counts, paired_noise, score
 from ...recipes.finding import is_watched
-from .. import disk
+from ..files import disk
 from ..gates import Hold, judge
 from .messages import Dataset, Source, Train, Trained
 

@@ -11,7 +11,7 @@ from ...recipes.extension import carried
 from ...recipes.files import pack_tables, unpack_tables
 from ...recipes.sampling import Position
 from ...recipes.state import State
-from .. import disk
+from ..files import disk
 from .data import Model, TrainingSet
 from .messages import Source
 

@@ -14,7 +14,7 @@ from ....ledger.events import FailureReason
 from ....ledger.names import CPU
 from ....ledger.policy import ANY_GPU
 from ....recipes.command import CommandOptions
-from ... import locks
+from ...files import locks
 from .. import orphans
 from ..steps import JobFailed
 from .exchange import InvalidResult, Request

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from ....ledger.errors import Refusal
 from ....recipes.errors import BadWeights
-from ... import disk
-from ...members import plain_members
+from ...files import disk
+from ...files.members import plain_members
 from ..messages import Source
 from .exchange import InvalidResult
 

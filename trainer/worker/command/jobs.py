@@ -10,7 +10,7 @@ from ....ledger.names import CPU
 from ....ledger.values import Metric, RecipeFacts
 from ....recipes.command import CommandOptions
 from ....recipes.counts import score
-from ... import disk
+from ...files import disk
 from ...run import Run
 from .. import messages as msg
 from ..steps import JobFailed, Report

@@ -6,7 +6,7 @@ import numpy as np
 
 from ....ledger.names import CPU
 from ....recipes.counts import Counts
-from ... import disk
+from ...files import disk
 from ..examples import require_unchanged
 from ..messages import Dataset, Source
 from ..steps import JobFailed

@@ -11,8 +11,8 @@ from ....ledger.policy import ANY_GPU
 from ....ledger.values import Effort
 from ....projections.retention import STATE_FILE
 from ....recipes.command import CommandOptions
-from ... import disk
-from ...folders import CANDIDATE_FILE
+from ...files import disk
+from ...files.folders import CANDIDATE_FILE
 from .. import messages as msg
 from ..steps import JobFailed, Report, occupy_device
 from . import files

@@ -4,11 +4,11 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
-from ..ledger import events as ev
-from ..ledger.log import Log
-from ..ledger.records import Record
-from ..ledger.values import Experiment, Metric, Reading, Trial, Value
-from ..projections.aftermath import (
+from ...ledger import events as ev
+from ...ledger.log import Log
+from ...ledger.records import Record
+from ...ledger.values import Experiment, Metric, Reading, Trial, Value
+from ...projections.aftermath import (
     Acknowledgement,
     Approval,
     FileFate,
@@ -16,14 +16,14 @@ from ..projections.aftermath import (
     approval_of,
     fate_of,
 )
-from ..projections.history import History
-from ..projections.queries import find_round, reading
-from ..projections.retention import round_folder, state_file, weights_file
-from ..projections.rounds import Summary
-from ..projections.search import EventFilter, find_events, nearest
-from ..projections.state import State
+from ...projections.history import History
+from ...projections.queries import find_round, reading
+from ...projections.retention import round_folder, state_file, weights_file
+from ...projections.rounds import Summary
+from ...projections.search import EventFilter, find_events, nearest
+from ...projections.state import State
+from ..gates import Gates
 from .gate_numbers import GateNumbers, gate_numbers
-from .gates import Gates
 
 _Event = TypeVar("_Event", bound=Value)
 

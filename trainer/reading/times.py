@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from datetime import datetime
 
-from ..ledger.errors import Refusal
+from ...ledger.errors import Refusal
 
 _DURATION_PART = r"([0-9]+(?:\.[0-9]+)?) ?([smhd]) ?"
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}

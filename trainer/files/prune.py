@@ -8,14 +8,14 @@ from pathlib import Path
 
 from pydantic import JsonValue
 
-from ..ledger.errors import Refusal
-from ..ledger.events import Pruned, PruneIntended
-from ..projections.retention import KINDS_HELD, SNAPSHOTS, prunable
-from ..projections.state import State
+from ...ledger.errors import Refusal
+from ...ledger.events import Pruned, PruneIntended
+from ...projections.retention import KINDS_HELD, SNAPSHOTS, prunable
+from ...projections.state import State
+from ..config import read_config
+from ..run import Run
 from . import disk
-from .config import read_config
 from .folders import is_owned
-from .run import Run
 
 # A path may stand inside a longer text: FILE.py:NAME, --init=PATH, or a line for a shell.
 _AROUND_A_PATH = re.compile(r"""[\s=:,;'"<>|&()]+""")

@@ -9,16 +9,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ..ledger.errors import Refusal
-from ..ledger.policy import Policy
-from ..ledger.values import Pins
-from ..recipes.command import CommandOptions
-from ..recipes.errors import RecipeError
-from ..recipes.finding import COMMAND
-from ..recipes.user_code import located, source_file
+from ...ledger.errors import Refusal
+from ...ledger.policy import Policy
+from ...ledger.values import Pins
+from ...recipes.command import CommandOptions
+from ...recipes.errors import RecipeError
+from ...recipes.finding import COMMAND
+from ...recipes.user_code import located, source_file
+from ..worker.messages import Dataset, RecipeName, Source
 from . import disk
 from .members import members
-from .worker.messages import Dataset, RecipeName, Source
 
 # A file written this recently can change again without its timestamps changing.
 _RACY_SECONDS = 0.05

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 import psutil
 
-from ..ledger.errors import Refusal
+from ...ledger.errors import Refusal
 from . import disk
 
 if TYPE_CHECKING:  # `status` loads this module, and must be quick
-    from ..projections.state import State
+    from ...projections.state import State
 
 GB = 10**9
 # A round writes a candidate, a staged copy, a kept copy and four tables of working state.

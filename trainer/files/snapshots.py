@@ -9,15 +9,15 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from ..ledger.errors import Refusal
-from ..ledger.policy import Policy
-from ..ledger.values import Exported
-from ..projections.retention import snapshot_path
-from ..recipes.selection import count_new
+from ...ledger.errors import Refusal
+from ...ledger.policy import Policy
+from ...ledger.values import Exported
+from ...projections.retention import snapshot_path
+from ...recipes.selection import count_new
+from ..data.source import DataSource
+from ..worker.messages import MANIFEST_FILE, Manifest, Source
 from . import disk
-from .data.source import DataSource
 from .inputs import Hashes
-from .worker.messages import MANIFEST_FILE, Manifest, Source
 
 
 @dataclass(frozen=True)

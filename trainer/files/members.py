@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from ..ledger.errors import Refusal
+from ...ledger.errors import Refusal
 
 
 class Member(NamedTuple):

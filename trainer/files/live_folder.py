@@ -11,8 +11,8 @@ import os
 import tempfile
 from pathlib import Path
 
-from ..ledger.errors import Refusal
-from ..ledger.policy import Policy
+from ...ledger.errors import Refusal
+from ...ledger.policy import Policy
 from . import disk
 from .inputs import command_folder, files_in_use
 

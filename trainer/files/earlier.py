@@ -4,9 +4,9 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..projections.history import History
-from ..projections.queries import reading
-from ..projections.retention import fit_folder, round_folder, weights_file
+from ...projections.history import History
+from ...projections.queries import reading
+from ...projections.retention import fit_folder, round_folder, weights_file
 from .folders import CANDIDATE_FILE
 
 

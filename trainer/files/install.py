@@ -10,12 +10,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TypedDict
 
-from ..ledger import events as ev
-from ..ledger.errors import Refusal
-from ..projections.state import State
+from ...ledger import events as ev
+from ...ledger.errors import Refusal
+from ...projections.state import State
+from ..gates import floor_moves
+from ..run import Run
 from . import disk, live_folder, locks, vault
-from .gates import floor_moves
-from .run import Run
 
 INSTALLER_WAIT_SECONDS = 60
 

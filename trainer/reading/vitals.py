@@ -6,13 +6,13 @@ import sqlite3
 from contextlib import closing, suppress
 from pathlib import Path
 
-from ..ledger.errors import Refusal
-from ..ledger.log import Log
-from ..projections.standing import Standing, decode, standing_of
-from ..projections.status import Health, Presence, Status, health_of, status_of
-from . import disk, locks
-from .clock import Clock
-from .storage import refuse_network_volume
+from ...ledger.errors import Refusal
+from ...ledger.log import Log
+from ...projections.standing import Standing, decode, standing_of
+from ...projections.status import Health, Presence, Status, health_of, status_of
+from ..clock import Clock
+from ..files import disk, locks
+from ..files.storage import refuse_network_volume
 
 LEDGER_FILE, STATUS_FILE, CONTROLLER_LOCK = "ledger.db", "status.json", "controller.lock"
 MARKERS = ("PAUSE", "STOP")
@@ -52,7 +52,7 @@ def _stored_standing(log: Log) -> Standing | None:
 
 
 def _derived_standing(log: Log) -> Standing:
-    from ..projections.history import History
+    from ...projections.history import History
 
     return standing_of(History(log, Clock().now).state())
 

@@ -3,14 +3,14 @@
 import os
 from pathlib import Path
 
-from ..ledger.errors import Refusal
-from ..ledger.events import WeightsAdopted
-from ..ledger.values import Weights
-from ..projections.retention import weights_file
-from ..projections.state import State
+from ...ledger.errors import Refusal
+from ...ledger.events import WeightsAdopted
+from ...ledger.values import Weights
+from ...projections.retention import weights_file
+from ...projections.state import State
+from ..gates import floor_moves
+from ..run import Run
 from . import disk
-from .gates import floor_moves
-from .run import Run
 
 
 class ChangedWhileCopying(Refusal):

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
-from ..ledger.values import ROUNDING, Trial, Value
-from .gates import Gates, gains_needed
+from ...ledger.values import ROUNDING, Trial, Value
+from ..gates import Gates, gains_needed
 
 GateName = Literal["first_dev_loss", "later_dev_loss", "below_floor", "unproven"]
 Verdict = Literal["passed", "stopped", "not_reached", "not_needed"]

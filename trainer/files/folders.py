@@ -4,11 +4,11 @@ import json
 import os
 from pathlib import Path
 
-from ..ledger.values import WorkingState
-from ..projections.retention import state_file
-from ..projections.state import State
+from ...ledger.values import WorkingState
+from ...projections.retention import state_file
+from ...projections.state import State
+from ..run import Run
 from . import disk
-from .run import Run
 
 OWNER_FILE = "owner.json"
 CANDIDATE_FILE = "candidate.safetensors"
