@@ -1,6 +1,6 @@
 """A disk that remembers what was never synced, so that it can lose it.
 
-It wraps the primitives of `trainer/files/disk.py`, which go on changing a real folder. The model promises only
+It wraps the primitives of `trainer/files/disk.py`, which go on changing a real folder. It promises only
 what POSIX does: a file's bytes last once the file is synced, and a name once its folder is. Of the rest
 any subset may last, except that a rename or an exchange is all or nothing. A commit of the log always lasts.
 """
