@@ -1,4 +1,4 @@
-"""Plots what `plans.py --save` wrote: `plot_plans.py RESULTS.json OUT.png`. Needs the `bench` extra."""
+"""Plots what `plans.py --save` wrote: `plot_plans.py RESULTS.json OUT.png`."""
 
 import json
 import sys

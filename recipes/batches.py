@@ -17,6 +17,9 @@ def to_device(batch: Batch, device: str) -> Batch:
     if device == "cpu":
         return batch
     if isinstance(batch, torch.Tensor):
+        # Only a copy from pinned memory lets the host go on while the GPU is busy.
+        if device.startswith("cuda") and batch.is_cpu and batch.layout == torch.strided:
+            batch = torch.empty_like(batch, pin_memory=True).copy_(batch)
         return batch.to(device, non_blocking=True)
     if isinstance(batch, Mapping):
         parts = {key: to_device(part, device) for key, part in cast(Mapping[str, Batch], batch).items()}
@@ -36,8 +39,13 @@ def to_device(batch: Batch, device: str) -> Batch:
     return batch
 
 
-def mixed_precision(recipe: Recipe[Any], device: str) -> torch.autocast:
-    return torch.autocast(torch.device(device).type, recipe.autocast, enabled=recipe.autocast is not None)
+def mixed_precision(recipe: Recipe[Any], device: str, *, training: bool = False) -> torch.autocast:
+    precision = training_precision(recipe, device) if training else recipe.autocast
+    return torch.autocast(torch.device(device).type, precision, enabled=precision is not None)
+
+
+def training_precision(recipe: Recipe[Any], device: str) -> torch.dtype | None:
+    return recipe.autocast or (None if device == "cpu" else recipe.gpu_autocast)
 
 
 @contextmanager

@@ -6,20 +6,21 @@ input side. That is one-sided SOAP (Vyas et al., 2024).
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
+from .batches import training_precision
 from .recipe import Recipe
 from .state import State, clone
 
 MAX_GRADIENT_NORM = 1.0
-BETA1, BETA2 = 0.9, 0.99
+BETA1, BETA2, EPSILON = 0.9, 0.99, 1e-8
 
 # Whitened steps can be longer and need less smoothing; the other parameters then settle with shorter ones.
-PRECONDITIONED_BETA1 = 0.8
+PRECONDITIONED_BETA1, PRECONDITIONED_EPSILON = 0.8, 1e-10
 PRECONDITIONED_RATE_FACTOR = 2.0
 OTHERS_RATE_FACTOR = 0.6
 COVARIANCE_DECAY = 0.95
@@ -40,7 +41,15 @@ def _flat_and_separate(gradients: Iterable[Tensor]) -> Iterator[Tensor]:
         places.add(gradient.data_ptr())
 
 
+class _Scaling(NamedTuple):
+    divisor: Tensor
+    """Undoes the loss scale, and clips."""
+    overflowed: Tensor | None
+
+
 class Optimizer:
+    """A step never waits for the device, except to turn the bases."""
+
     def __init__(
         self,
         recipe: Recipe[Any],
@@ -64,14 +73,14 @@ class Optimizer:
                 self.bases[name] = torch.eye(tensor.shape[1], device=device)
                 self.covariances[name] = torch.zeros_like(self.bases[name])
         self._beta1 = PRECONDITIONED_BETA1 if self.bases else BETA1
-        self._shares = {name: recipe.rate_share(name) for name in parameters}
-        self._groups: dict[float, list[str]] = defaultdict(list)
+        self._groups: dict[tuple[bool, float], list[str]] = defaultdict(list)
         for name in parameters:
-            if name not in self.bases:
-                self._groups[self._shares[name] * (OTHERS_RATE_FACTOR if self.bases else 1)].append(name)
+            whitened = name in self.bases
+            factor = PRECONDITIONED_RATE_FACTOR if whitened else OTHERS_RATE_FACTOR if self.bases else 1
+            self._groups[whitened, factor * recipe.rate_share(name)].append(name)
         self._counters = {name: torch.tensor(float(self.steps), device=device) for name in parameters}
         # Gradients in float16 would underflow, so the loss is scaled up as far as they stay finite.
-        scaled = recipe.autocast == torch.float16
+        scaled = training_precision(recipe, device) == torch.float16
         self._loss_scale = torch.tensor(FIRST_LOSS_SCALE, device=device) if scaled else None
 
     def step(self, loss: Tensor, rate: float) -> None:
@@ -90,64 +99,69 @@ class Optimizer:
                 else (norm / MAX_GRADIENT_NORM).maximum(scale)
             )
             overflowed = None if scale is None else ~norm.isfinite()
-            for share, names in self._groups.items():
-                self._adamw(names, [gradients[name] for name in names], rate * share, divisor, overflowed)
-            for name in self.bases if overflowed is None or not overflowed else ():
-                self._whitened_step(name, gradients[name] / divisor, rate * self._shares[name])
+            scaling = _Scaling(divisor.float(), overflowed)
+            for (whitened, share), names in self._groups.items():
+                theirs = {name: gradients[name] for name in names}
+                if whitened:
+                    self._whitened_step(theirs, rate * share, scaling)
+                else:
+                    targets = [self._parameters[name] for name in names]
+                    self._adamw(targets, theirs, rate * share, self._weight_decay, EPSILON, scaling)
             if scale is not None and overflowed is not None:
                 scale.mul_(torch.where(overflowed, 0.25, 2 ** (1 / LOSS_SCALE_DOUBLING_STEPS)))
 
     def _adamw(
         self,
-        names: list[str],
-        gradients: list[Tensor],
+        targets: list[Tensor],
+        gradients: dict[str, Tensor],
         rate: float,
-        divisor: Tensor,
-        overflowed: Tensor | None,
+        weight_decay: float,
+        epsilon: float,
+        scaling: _Scaling,
     ) -> None:
         adamw(
-            [self._parameters[name] for name in names],
-            gradients,
-            [self.first_moments[name] for name in names],
-            [self.second_moments[name] for name in names],
+            targets,
+            list(gradients.values()),
+            [self.first_moments[name] for name in gradients],
+            [self.second_moments[name] for name in gradients],
             [],
-            [self._counters[name] for name in names],
+            [self._counters[name] for name in gradients],
             fused=True,
-            grad_scale=divisor.float(),
-            found_inf=None if overflowed is None else overflowed.float(),
+            grad_scale=scaling.divisor,
+            found_inf=None if scaling.overflowed is None else scaling.overflowed.float(),
             amsgrad=False,
             beta1=self._beta1,
             beta2=BETA2,
             lr=rate,
-            weight_decay=self._weight_decay,
-            eps=1e-8,
+            weight_decay=weight_decay,
+            eps=epsilon,
             maximize=False,
         )
 
-    def _whitened_step(self, name: str, gradient: Tensor, rate: float) -> None:
-        step, first, second = self.steps, self.first_moments[name], self.second_moments[name]
-        if step <= EARLY_BASIS_STEPS[-1] or step % COVARIANCE_EVERY == 0:
-            self.covariances[name].addmm_(
-                gradient.T, gradient, beta=COVARIANCE_DECAY, alpha=1 - COVARIANCE_DECAY
-            )
-        if step in EARLY_BASIS_STEPS or step % BASIS_EVERY == 0:
-            self._turn_basis(name)
-        turned = gradient @ self.bases[name]
-        first.lerp_(turned, 1 - self._beta1)
-        second.mul_(BETA2).addcmul_(turned, turned, value=1 - BETA2)
-        rate *= PRECONDITIONED_RATE_FACTOR
-        unbiased = (1 - BETA2**step) ** 0.5 / (1 - self._beta1**step)
-        direction = first / second.sqrt().add_(1e-10)
-        self._parameters[name].addmm_(
-            direction, self.bases[name].T, beta=1 - rate * self._weight_decay, alpha=-rate * unbiased
-        )
+    def _whitened_step(self, gradients: dict[str, Tensor], rate: float, scaling: _Scaling) -> None:
+        for name, gradient in gradients.items():
+            if self.steps <= EARLY_BASIS_STEPS[-1] or self.steps % COVARIANCE_EVERY == 0:
+                self._note_covariance(name, gradient, scaling)
+            if self.steps in EARLY_BASIS_STEPS or self.steps % BASIS_EVERY == 0:
+                self._turn_basis(name)
+        turned = {name: gradient @ self.bases[name] for name, gradient in gradients.items()}
+        # Adam moves zeros, so what it leaves is the step in the basis. After an overflow that is zero.
+        moves = [gradient.zero_() for gradient in gradients.values()]
+        self._adamw(moves, turned, rate, 0, PRECONDITIONED_EPSILON, scaling)
+        for name, move in zip(gradients, moves, strict=True):
+            self._parameters[name].addmm_(move, self.bases[name].T, beta=1 - rate * self._weight_decay)
+
+    def _note_covariance(self, name: str, gradient: Tensor, scaling: _Scaling) -> None:
+        gradient = gradient / scaling.divisor
+        if scaling.overflowed is not None:
+            gradient.masked_fill_(scaling.overflowed, 0)
+        self.covariances[name].addmm_(gradient.T, gradient, beta=COVARIANCE_DECAY, alpha=1 - COVARIANCE_DECAY)
 
     def _turn_basis(self, name: str) -> None:
         # A run that diverges must end as one, and not in an error from the solver.
         covariance = self.covariances[name].nan_to_num(0, 0, 0)
-        basis: Tensor = torch.linalg.eigh(
-            covariance + 1e-12 * torch.eye(len(covariance), device=covariance.device)
-        )[1]  # pyright: ignore[reportUnknownVariableType]
+        covariance.diagonal().add_(1e-12)
+        basis = cast(Tensor, torch.linalg.eigh(covariance).eigenvectors)
         turn = self.bases[name].T @ basis
         self.first_moments[name].copy_(self.first_moments[name] @ turn)
         self.second_moments[name].copy_(self.second_moments[name] @ turn.square())

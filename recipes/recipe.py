@@ -52,6 +52,8 @@ class Recipe(Reader[Example]):
     """Batches are this many times larger under `carry`, which suits preconditioned steps."""
     autocast: torch.dtype | None = None
     """Mixed precision, on any device that the run uses."""
+    gpu_autocast: torch.dtype | None = None
+    """Without `autocast`: mixed precision for training on a GPU. Scores then do not depend on the device."""
     loader_workers: int = 0
     """Processes that run `collate` ahead of training."""
 
@@ -72,7 +74,7 @@ class Recipe(Reader[Example]):
         return self.units(example)
 
     def collate(self, items: Sequence[Any]) -> Batch:
-        from torch.utils.data import default_collate
+        from torch.utils.data import default_collate  # pyright: ignore[reportUnknownVariableType]
 
         return default_collate(list(items))
 

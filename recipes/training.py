@@ -70,7 +70,7 @@ def train(
 
     with seeded(seed, device):
         for batch, rate in steps:
-            with mixed_precision(recipe, device):
+            with mixed_precision(recipe, device, training=True):
                 loss = _checked(recipe.loss(module, to_device(batch, device)))
             optimizer.step(loss, rate)
             total_loss += loss.detach()

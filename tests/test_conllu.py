@@ -9,10 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from elver.recipes.errors import BadData
+from elver.recipes.leaks import ScoredSets
 from elver.recipes.parser import conllu
 from elver.recipes.parser.conllu import DEPREL, FORM, HEAD, UPOS, XPOS, read_sentences, read_trees
 from elver.recipes.parser.reader import TreeReader
-from elver.recipes.selection import ScoredSets, Selection
+from elver.recipes.selection import Selection
 from support.in_process import call
 
 SAMPLE = (
@@ -181,4 +182,4 @@ def test_an_overlong_sentence_is_not_trained_on_but_is_parsed_and_scored(tiny_ru
 def test_a_sentence_needs_no_id_text_or_tags(saved):
     text = "# sent_id=a = b\n" + ROOT + "\n# sent_id =\n# text\n" + word(1, 0, "10 000", upos="_")
     first, second = TreeReader().read(saved(text))
-    assert (first.id, second) == ("a = b", (["10 000"], ["_"], ["_"], [0], ["dep"], None))
+    assert (first.id, second) == ("a = b", (["10 000"], ["_"], ["_"], [0], ["dep"], None, None))

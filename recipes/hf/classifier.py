@@ -54,7 +54,7 @@ class Classifier(TextReader, FineTuning[Text]):
         id_column: str | None = None,
         rate: float | None = None,
         batch_tokens: int | None = None,
-        precision: str = "float32",
+        precision: str = "auto",
     ) -> None:
         TextReader.__init__(self, text_column, label_column, id_column)
         FineTuning.__init__(self, encoder, rate, batch_tokens, precision)

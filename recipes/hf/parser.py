@@ -49,7 +49,7 @@ class EncoderNetwork(Network):
         states = read_windows(self.encoder, tokens, output_hidden_states=True).hidden_states
         depths = ((len(states) - 1) * step // DEPTHS_READ for step in range(1, DEPTHS_READ + 1))
         sentences, size, _ = rows.shape
-        # Arc scores are compared across a whole sentence, which half precision is too coarse for.
+        # The heads cost little beside the encoder, and their LSTMs would underflow under bfloat16.
         with torch.autocast(rows.device.type, enabled=False):
             read = torch.cat([_standardised(states[depth]) for depth in depths], -1).flatten(0, 1)
             means = group_means(read, owners.flatten(), sentences * size + 1)[:-1].view(sentences, size, -1)

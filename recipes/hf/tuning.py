@@ -15,7 +15,7 @@ from .windows import Cutter
 
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 DEFAULT_WIDTH = 384
-PRECISIONS = {"float32": None, "bfloat16": torch.bfloat16, "float16": torch.float16}
+PRECISIONS = {"auto": None, "float32": None, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
 
 class FineTuning(Recipe[Example]):
@@ -28,7 +28,7 @@ class FineTuning(Recipe[Example]):
         encoder: str = DEFAULT_ENCODER,
         rate: float | None = None,
         batch_tokens: int | None = None,
-        precision: str = "float32",
+        precision: str = "auto",
     ) -> None:
         demands = {
             "encoder must be a name on the Hugging Face Hub, or a folder": type(encoder) is str and encoder,
@@ -44,6 +44,7 @@ class FineTuning(Recipe[Example]):
         self.rate = rate or self.rate
         self.batch_units = batch_tokens or self.batch_units
         self.autocast = PRECISIONS[precision]
+        self.gpu_autocast = torch.float16 if precision == "auto" else None
         self._encoder_share, self._head = 1.0, frozenset[str]()
 
     def rate_share(self, parameter: str) -> float:

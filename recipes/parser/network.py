@@ -92,16 +92,14 @@ class Network(nn.Module):
         roles = self._drop(functional.leaky_relu(self.roles(self._drop(self.role_norm(words))), 0.1))
         dependent, head, as_dependent, as_head = roles.split_with_sizes(self.role_sizes, -1)
 
-        offsets = positions - positions[:, None]
-        arcs = self.arc(dependent) @ head.mT / head.shape[-1] ** 0.5
-        arcs = arcs + self.distance(dependent).gather(2, _distance_buckets(offsets).expand(sentences, -1, -1))
-        return Scores(
-            upos,
-            xpos,
-            arcs.masked_fill(~present[:, None] | (offsets == 0), IMPOSSIBLE),
-            as_dependent,
-            as_head,
-        )
+        # Arc scores are compared across a whole sentence, which half precision is too coarse for.
+        with torch.autocast(words.device.type, enabled=False):
+            dependent, head = dependent.float(), head.float()
+            buckets = _distance_buckets(size, words.device).expand(sentences, -1, -1)
+            arcs = self.arc(dependent) @ head.mT / head.shape[-1] ** 0.5
+            arcs = arcs + self.distance(dependent).gather(2, buckets)
+        impossible = ~present[:, None] | (positions == positions[:, None])
+        return Scores(upos, xpos, arcs.masked_fill(impossible, IMPOSSIBLE), as_dependent, as_head)
 
     def relations(self, scores: Scores, heads: Tensor) -> Tensor:
         """Scores for each word's relation to its head in `heads`."""
@@ -125,11 +123,13 @@ class Network(nn.Module):
         return words * (keep / (1 - self.dropout))
 
 
-def _distance_buckets(offsets: Tensor) -> Tensor:
-    """Exact up to eight words away, then ever wider. The root is at no distance."""
+def _distance_buckets(size: int, device: torch.device) -> Tensor:
+    """By dependent and head: exact up to eight words away, then ever wider. The root is at no distance."""
+    offsets = torch.arange(1 - size, size, device=device)
     distance = offsets.abs()
     far = (8 + 2 * torch.log2(distance.clamp(min=8) / 8)).long().clamp(max=DISTANCE_BUCKETS)
-    buckets = DISTANCE_BUCKETS + offsets.sign() * torch.where(distance < 8, distance, far)
+    by_offset = DISTANCE_BUCKETS + offsets.sign() * torch.where(distance < 8, distance, far)
+    buckets = by_offset.unfold(0, size, 1).flip(0).contiguous()
     buckets[:, 0] = DISTANCE_BUCKETS
     return buckets
 

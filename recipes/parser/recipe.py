@@ -64,6 +64,8 @@ class ParserRecipe(TreeReader, Recipe[Tree]):
     fit_epochs: int = 20
     batch_units: int = 1000
     carry_batch_scale: int = 2
+    # cuDNN runs an LSTM in float16 under any autocast, so only float16, with its loss scale, is safe.
+    gpu_autocast: torch.dtype | None = torch.float16
 
     def design(self, examples: Sequence[Tree]) -> Blueprint:
         features = _features_in(examples)

@@ -20,20 +20,19 @@ def best_trees(scores: NDArray[np.float32], lengths: NDArray[np.int64]) -> Heads
     roots: Heads = ((heads == 0) & is_word).sum(1)
     for sentence in np.flatnonzero(ancestors.any(1) | (roots != 1) | (heads.max(1) >= lengths)):
         size = lengths[sentence]
-        heads[sentence, :size] = _best_tree(
-            scores[sentence, :size, :size].astype(np.float64), roots[sentence] > 1
-        )
+        heads[sentence, :size] = _best_tree(scores[sentence, :size, :size], roots[sentence] > 1)
     return heads
 
 
-def _best_tree(scores: NDArray[np.float64], many_roots: bool) -> Heads:
+def _best_tree(scores: NDArray[np.float32], many_roots: bool) -> Heads:
     if not many_roots:
-        heads = _arborescence(scores.copy())
+        heads = _arborescence(scores.astype(np.float64))
         if np.count_nonzero(heads[1:] == 0) == 1:
             return heads
     # A penalty larger than any tree's worth makes every root but the first too dear.
-    scores[:, 0] -= 1 + len(scores) * np.ptp(scores)
-    return _arborescence(scores)
+    penalised = scores.astype(np.float64)
+    penalised[:, 0] -= 1 + len(scores) * np.ptp(penalised)
+    return _arborescence(penalised)
 
 
 def _arborescence(scores: NDArray[np.float64]) -> Heads:
