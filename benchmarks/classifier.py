@@ -18,7 +18,7 @@ from elver.recipes.hf.tuning import DEFAULT_ENCODER
 from elver.recipes.scoring import count_examples
 from elver.trainer.commands.init import init
 from elver.trainer.run import Run
-from elver.trainer.worker.data import load_model
+from elver.trainer.worker.model import load_model
 
 DEV_SHARE = 0.1
 NEVER = 10**9

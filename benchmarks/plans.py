@@ -27,7 +27,7 @@ from elver.trainer.decide import Train, Wait
 from elver.trainer.devices.probe import Probe
 from elver.trainer.run import Run
 from elver.trainer.worker.client import Worker
-from elver.trainer.worker.data import load_model
+from elver.trainer.worker.model import load_model
 
 RESTART_ROUNDS = 40
 SEEDS = (42, 1042, 2042)

@@ -9,10 +9,9 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NoReturn
 
-import torch
 from torch import Tensor, nn
 
-from .batches import seeded
+from .building import build_module, frozen_sha256, stored_tensors
 from .errors import BadWeights, RecipeError
 from .recipe import Blueprint, Recipe
 from .user_code import describe
@@ -68,7 +67,7 @@ class Spec:
 
     def initial(self) -> Table:
         """Fresh initial weights, the same each time: what is trained, and the buffers."""
-        return {name: tensor.detach().clone() for name, tensor in _stored(self.template()).items()}
+        return {name: tensor.detach().clone() for name, tensor in stored_tensors(self.template()).items()}
 
     def bind(self, weights: Table, device: str = "cpu") -> nn.Module:
         """A private module that holds a copy of `weights`, and shares what is frozen."""
@@ -88,7 +87,7 @@ class Spec:
         return module.to(device).eval()
 
     def require_fit(self, weights: Table) -> None:
-        _require_fit(weights, self.template().state_dict(), _stored(self.template()))
+        _require_fit(weights, self.template().state_dict(), stored_tensors(self.template()))
 
     def template(self) -> nn.Module:
         """Built once, and never run or changed."""
@@ -122,7 +121,7 @@ class Draft:
             blueprint = json.loads(json.dumps(self.blueprint, sort_keys=True, allow_nan=False))
         except (TypeError, ValueError) as error:
             raise RecipeError(f"a blueprint must be a dict of JSON values: {error}") from None
-        frozen = _frozen_sha256(_build(self.recipe, blueprint, self.initial_seed))
+        frozen = frozen_sha256(build_module(self.recipe, blueprint, self.initial_seed))
         parts = {"recipe": self.recipe.name, "blueprint": blueprint, "initial_seed": self.initial_seed}
         parts |= {key: value for key, value in (("extends", self.extends), ("frozen", frozen)) if value}
         self._sealed = True
@@ -134,69 +133,17 @@ class Draft:
 def _template(spec: Spec) -> nn.Module:
     parts = json.loads(spec.text)
     try:
-        module = _build(spec.recipe, parts["blueprint"], parts["initial_seed"])
+        module = build_module(spec.recipe, parts["blueprint"], parts["initial_seed"])
     except (LookupError, TypeError, ValueError) as error:
         raise BadWeights(
             f"the spec is damaged, or the recipe no longer builds it: {describe(error)}"
         ) from None
-    if _frozen_sha256(module) != parts.get("frozen"):
+    if frozen_sha256(module) != parts.get("frozen"):
         raise BadWeights(
             "the frozen parameters that the recipe builds are not those that the weights were trained with; "
             "restore the base model, and keep the same parameters frozen"
         )
     return module
-
-
-def _build(recipe: Recipe[Any], blueprint: Blueprint, seed: int) -> nn.Module:
-    with seeded(seed):
-        module = recipe.build(blueprint)
-    if not isinstance(module, nn.Module):  # pyright: ignore[reportUnnecessaryIsInstance]
-        raise RecipeError(f"build must return a torch.nn.Module, not a {type(module).__name__}")
-    trainable = [tensor for tensor in module.parameters() if tensor.requires_grad]
-    if not trainable:
-        raise RecipeError("the module has no parameter to train")
-    if any(isinstance(tensor, nn.UninitializedParameter) for tensor in trainable):
-        raise RecipeError("the module has lazy layers; run one batch through it in build")
-    _refuse_shared_memory(module)
-    for tensor in trainable:
-        # In half precision, most of an optimizer's steps would be rounded away.
-        if tensor.dtype in (torch.float16, torch.bfloat16):
-            if recipe.autocast is None:
-                raise RecipeError(
-                    f"parameters in {tensor.dtype} need `autocast = {tensor.dtype}` in the recipe"
-                )
-            tensor.data = tensor.data.float()
-        # The fused optimizer walks a parameter, its gradient and its moments as flat memory, side by side.
-        tensor.data = tensor.data.contiguous()
-    return module
-
-
-def _refuse_shared_memory(module: nn.Module) -> None:
-    """A copy of the module would untie such parameters without a word."""
-    names: dict[int, str] = {}
-    for name, tensor in module.named_parameters():
-        if tensor.requires_grad and tensor.numel() and names.setdefault(tensor.data_ptr(), name) != name:
-            raise RecipeError(
-                f"{names[tensor.data_ptr()]} and {name} are two parameters on the same memory; "
-                "tie them as one, with `a.weight = b.weight`, or give each a clone"
-            )
-
-
-def _stored(module: nn.Module) -> dict[str, Tensor]:
-    """Everything but frozen parameters. A tied tensor stands once, under its first name."""
-    first_names: dict[int, tuple[str, Tensor]] = {}
-    for name, tensor in module.state_dict(keep_vars=True).items():
-        if isinstance(tensor, Tensor) and (tensor.requires_grad or not isinstance(tensor, nn.Parameter)):
-            first_names.setdefault(id(tensor), (name, tensor))
-    return dict(first_names.values())
-
-
-def _frozen_sha256(module: nn.Module) -> str | None:
-    frozen = [tensor.data for tensor in module.parameters() if not tensor.requires_grad]
-    hasher = hashlib.sha256()
-    for tensor in frozen:
-        hasher.update(tensor.cpu().flatten().view(torch.uint8).numpy().data)
-    return hasher.hexdigest() if frozen else None
 
 
 def _require_fit(weights: Table, known: Table, needed: Table) -> None:

@@ -15,7 +15,8 @@ from elver.trainer.files import disk
 from elver.trainer.files.inputs import scored_sets, source
 from elver.trainer.run import Run
 from elver.trainer.worker import scores
-from elver.trainer.worker.data import load_model, training_set
+from elver.trainer.worker.data import training_set
+from elver.trainer.worker.model import load_model
 from elver.trainer.worker.working import Working
 from support.world import ScriptedClock
 

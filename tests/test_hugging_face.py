@@ -20,7 +20,8 @@ from elver.recipes.extension import carried, extended
 from elver.recipes.finding import find_recipe
 from elver.recipes.hf.classifier import Classifier
 from elver.recipes.hf.parser import EncoderParser, load_parser
-from elver.recipes.hf.texts import MAX_TEXT_CHARACTERS, Text
+from elver.recipes.hf.rows import MAX_TEXT_CHARACTERS
+from elver.recipes.hf.texts import Text
 from elver.recipes.hf.windows import PADDING
 from elver.recipes.parser.annotate import annotate
 from elver.recipes.parser.generated import generate_treebank

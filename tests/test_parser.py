@@ -9,13 +9,14 @@ from udtools import udeval
 
 from elver.recipes.corpus import Corpus
 from elver.recipes.files import pack_weights
+from elver.recipes.leaks import ScoredSets
 from elver.recipes.parser import annotate as annotate_module
 from elver.recipes.parser.annotate import annotate
 from elver.recipes.parser.conllu import DEPREL, FORM, HEAD, ID, UPOS, XPOS
 from elver.recipes.parser.generated import generate_treebank
 from elver.recipes.parser.reader import Tree
 from elver.recipes.scoring import count_examples
-from elver.recipes.selection import ScoredSets, Selection
+from elver.recipes.selection import Selection
 from support.in_process import call
 from support.real import SHARED_DATA
 from support.small_parser import RECIPE, briefly_trained, generated_trees, small_spec

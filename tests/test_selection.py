@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from elver.recipes.errors import BadData
+from elver.recipes.leaks import ScoredSets
 from elver.recipes.parser.reader import Tree, TreeReader
 from elver.recipes.reader import digest
 from elver.recipes.sampling import EXTRA_VISITS_FOR_NEWS, EXTRA_VISITS_FOR_URGENT, Position
-from elver.recipes.selection import ScoredSets
 from elver.trainer.data import ExportedFile
 from elver.trainer.files import disk
 from elver.trainer.worker.examples import training_examples

@@ -10,7 +10,8 @@ import pytest
 
 from elver.recipes.errors import BadData
 from elver.recipes.finding import find_reader
-from elver.recipes.hf.texts import MAX_LINE_CHARACTERS, MAX_TEXT_CHARACTERS, Text
+from elver.recipes.hf.rows import MAX_LINE_CHARACTERS, MAX_TEXT_CHARACTERS
+from elver.recipes.hf.texts import Text
 from support.real import SHARED_DATA
 
 TEXTS = [Text('a, b; "c"\td | e', "odd one"), Text("two\nlines", "café"), Text("NA", "7")]

@@ -18,7 +18,7 @@ from ..recipes.finding import COMMAND
 from ..recipes.recipe import Batch, Blueprint, Recipe
 from .files.inputs import Hashes, recipe_named
 from .run import Run
-from .worker.data import load_model, recipe_of
+from .worker.model import load_model, recipe_of
 
 
 @dataclass(frozen=True)

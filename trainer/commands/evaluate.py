@@ -6,7 +6,7 @@ from ...ledger.errors import Refusal
 from ...ledger.names import CPU
 from ...recipes.finding import COMMAND
 from ..run import Run
-from ..worker.command import jobs as command_jobs
+from ..worker.command import evaluation
 
 
 def chosen_device(run: Run, on_gpu: bool) -> str:
@@ -19,7 +19,7 @@ def chosen_device(run: Run, on_gpu: bool) -> str:
 def evaluate(run: Run, path: Path, *, on_gpu: bool = False) -> dict[str, object]:
     device = chosen_device(run, on_gpu)
     if run.state().policy.recipe == COMMAND:
-        return command_jobs.evaluate(run, path, device)
+        return evaluation.evaluate(run, path, device)
     from .predict import score_file
 
     return score_file(run, path, device)

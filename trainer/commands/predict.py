@@ -11,8 +11,8 @@ from ...recipes.scoring import count_examples
 from ...recipes.user_code import explained
 from ..files.inputs import recipe_named
 from ..run import Run
-from ..worker.data import Model, load_model, recipe_of
 from ..worker.examples import read_file
+from ..worker.model import Model, load_model, recipe_of
 from ..worker.train import open_device
 
 

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ...recipes.selection import COLLIDING_IDS, is_counter, resemble
+from ...recipes.leaks import COLLIDING_IDS, is_counter, resemble
 from .database import GONE
 from .entries import Entry
 

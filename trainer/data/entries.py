@@ -9,8 +9,8 @@ from typing import Any, Literal, NamedTuple
 from ...projections.state import State
 from ...recipes import user_code
 from ...recipes.finding import find_reader
+from ...recipes.leaks import ScoredSets
 from ...recipes.reader import Reader, digest
-from ...recipes.selection import ScoredSets
 from ..files import inputs
 from ..worker.examples import read_examples, read_file
 

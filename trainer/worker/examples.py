@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from ...recipes.errors import BadData, RecipeError
+from ...recipes.leaks import ScoredSets
 from ...recipes.parser.reader import TreeReader
 from ...recipes.reader import Reader
-from ...recipes.selection import ScoredSets, Selection
+from ...recipes.selection import Selection
 from ...recipes.user_code import describe
 from ..files import disk
 from .messages import Dataset, Manifest, Ready, Source

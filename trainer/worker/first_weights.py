@@ -10,9 +10,9 @@ from ...recipes.plain_weights import TORCH_SUFFIXES, plain_weights
 from ...recipes.recipe import Recipe
 from ...recipes.spec import Spec
 from ..files import disk
-from .data import facts_of, load_model, recipe_of
 from .examples import summary_of, training_examples
 from .messages import Dataset, FirstWeights
+from .model import facts_of, load_model, recipe_of
 from .scores import Scorer
 
 

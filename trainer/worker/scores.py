@@ -4,8 +4,9 @@ from pathlib import Path
 
 from ...recipes.counts import Counts
 from ...recipes.scoring import count_examples
-from .data import Model, facts_of, load_model, recipe_of, scored_corpora
+from .data import scored_corpora
 from .messages import Dataset, Progress, Score, Scored, Source
+from .model import Model, facts_of, load_model, recipe_of
 from .steps import Report
 from .trial import Scores
 

@@ -12,8 +12,9 @@ from ...recipes.files import pack_tables, unpack_tables
 from ...recipes.sampling import Position
 from ...recipes.state import State
 from ..files import disk
-from .data import Model, TrainingSet
+from .data import TrainingSet
 from .messages import Source
+from .model import Model
 
 
 @dataclass(frozen=True)

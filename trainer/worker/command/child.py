@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from math import inf
 from pathlib import Path
 from time import monotonic
+from typing import Literal
 
 from ....ledger.events import FailureReason
 from ....ledger.names import CPU
@@ -42,6 +43,10 @@ class Child:
     folder: Path
     """Takes the latest request and result of each task, and all output."""
     passes_locks: bool = True
+
+    @property
+    def device_kind(self) -> Literal["cpu", "cuda"]:
+        return CPU if self.device == CPU else "cuda"
 
     def result_path(self, task: str) -> Path:
         return self.folder / f"{task}-result.json"

@@ -19,7 +19,7 @@ from . import files
 from .child import Child, Limit
 from .data import training_files
 from .exchange import InvalidResult, TrainRequest, TrainResult, read_result
-from .scoring import require_paired, scores_by
+from .scoring import require_paired, scores_by, scoring_limit
 
 _THE_VISIBLE_GPU = re.compile(r"(cuda|gpu)(:\d+)?", re.IGNORECASE)
 
@@ -48,11 +48,6 @@ def train_job(job: msg.Train, report: Report) -> msg.Trained | msg.LeaseTaken:
         )
 
 
-def scoring_limit(budgets: msg.Budgets, report: Report) -> Limit:
-    progress = msg.Progress(stage="scoring", share_done=1)
-    return Limit(budgets.scoring, "score_seconds", tick=lambda elapsed: report(progress))
-
-
 def _request(job: msg.Train, child: Child, parent: files.Checkpoint, scratch: Path) -> TrainRequest:
     training, experiment = training_files(job.dataset), job.experiment
     links = {
@@ -63,7 +58,7 @@ def _request(job: msg.Train, child: Child, parent: files.Checkpoint, scratch: Pa
     # Working state descends from the weights that the log knows; other weights start it afresh.
     resume = job.resume if parent.sha256 == job.proposed_parent_sha256 else None
     return TrainRequest(
-        device=CPU if job.device == CPU else "cuda",
+        device=child.device_kind,
         result=child.result_path("train"),
         parent=parent.path,
         state=state if resume and files.lend_state(resume, training.sources, state) else None,
