@@ -19,9 +19,10 @@ from elver.trainer.devices import cpu, lease, processes
 from elver.trainer.devices.gpu import Intruders
 from elver.trainer.devices.nvml import GpuProcess, Sample
 from elver.trainer.devices.probe import Probe
-from elver.trainer.files import locks
+from elver.trainer.files import disk, locks
 from elver.trainer.run import Run
-from elver.trainer.worker.client import Worker
+from elver.trainer.worker import messages as msg
+from elver.trainer.worker.client import Worker, unwatched
 from support.command_run import CommandWorld, init_levels_run, level_of, make_trouble
 from support.gpus import HOST_PID, MB, A
 from support.real import ELVER, wait_until
@@ -254,3 +255,21 @@ def test_the_cpu_guard_does_not_count_a_jobs_descendants_as_load(monkeypatch):
     with job_with_children("sh -c 'while :; do :; done'") as (job, children):
         wait_until(lambda: all(sum(psutil.Process(pid).cpu_times()[:2]) >= 0.05 for pid in children))
         assert cpu._sample({0}, [job], set()).others_seconds <= -0.099
+
+
+def test_a_job_may_name_a_thousand_training_files(root):
+    shards = [root / f"shard-{number}.txt" for number in range(1000)]
+    for shard in shards:
+        shard.write_text(shard.name)
+    dataset = msg.Dataset(
+        recipe=msg.RecipeName(reference="command", options={}, sources={}),
+        root=root,
+        dev=(),
+        heldout=None,
+        train=tuple(msg.Source(path=shard, origin=shard, sha256=disk.sha256(shard)) for shard in shards),
+    )
+    budgets = msg.Budgets(loading=120, training=1, scoring=1)
+    job = msg.Prepare(dataset=dataset, weights=root, budgets=budgets, listings=root)
+    assert len(msg.pack(job)) > msg.MAX_MESSAGE_BYTES
+    with Worker(root / "worker.lock") as worker:
+        assert worker.expect(msg.Ready, job, unwatched).examples == 1000

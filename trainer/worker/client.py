@@ -120,7 +120,7 @@ class Worker:
         ours, theirs = socket_pair()
         # The lock travels with the job, so there is no moment when a job exists without it.
         with theirs, open(lock), suppress(ConnectionError):
-            socket.send_fds(self._server[1], [msg.pack(job)], [theirs.fileno(), lock])
+            msg.send_job(self._server[1], job, [theirs.fileno(), lock])
         return ours
 
     def _follow(

@@ -1,6 +1,7 @@
 """What the controller and a worker say to each other."""
 
 import hashlib
+import socket
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -210,3 +211,25 @@ def pack(message: Job | Reply) -> bytes:
 
 def unpack(data: bytes) -> Job | Reply:
     return Envelope.model_validate_json(data).message
+
+
+def send_job(control: socket.socket, job: Job, descriptors: list[int]) -> None:
+    """A job that names many files outgrows one packet. The descriptors mark the last."""
+    data = pack(job)
+    while len(data) > MAX_MESSAGE_BYTES:
+        control.send(data[:MAX_MESSAGE_BYTES])
+        data = data[MAX_MESSAGE_BYTES:]
+    socket.send_fds(control, [data], descriptors)
+
+
+def receive_job(control: socket.socket) -> tuple[Job, list[int]] | None:
+    """None once the controller has gone."""
+    data, descriptors = b"", list[int]()
+    while not descriptors:
+        packet, descriptors, _, _ = socket.recv_fds(control, MAX_MESSAGE_BYTES, 2)
+        if not packet:
+            return None
+        data += packet
+    job = unpack(data)
+    assert isinstance(job, Job)
+    return job, descriptors

@@ -22,13 +22,9 @@ MEMORY_REPORT_SECONDS = 0.04
 def serve() -> None:
     control = socket.socket(fileno=sys.stdin.fileno())
     orphans.adopt()
-    while True:
-        data, descriptors, _, _ = socket.recv_fds(control, msg.MAX_MESSAGE_BYTES, 2)
-        if not data:
-            return
-        job = msg.unpack(data)
-        assert isinstance(job, msg.Job)
-        with socket.socket(fileno=descriptors[0]) as channel, open(descriptors[1]), suppress(ConnectionError):
+    while received := msg.receive_job(control):
+        job, (reply_to, lock) = received
+        with socket.socket(fileno=reply_to) as channel, open(lock), suppress(ConnectionError):
             _handle(job, channel)
 
 
