@@ -32,7 +32,7 @@ def find_recipe(reference: str, options: Options | None = None) -> Recipe[Any]:
 
 def is_watched(reference: str) -> bool:
     """Whether Elver notices an edit of the code that scores. It cannot know all that a command loads."""
-    return reference != COMMAND and (reference in _BUILT_IN or user_code.source_file(reference) is not None)
+    return reference != COMMAND and (reference in _BUILT_IN or user_code.is_all_in_its_folder(reference))
 
 
 def find_reader(reference: str, options: Options | None = None) -> Reader[Any]:

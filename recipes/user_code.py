@@ -13,10 +13,10 @@ from types import ModuleType
 
 from .errors import RecipeError
 
-_LAYERS = ("cli", "ledger", "projections", "recipes", "trainer")
-_NOT_THE_USERS = (
-    *map(Path, (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())),
-    *(Path(__file__).parents[1] / layer for layer in _LAYERS),
+_LAYERS = ("cli", "ledger", "migrations", "projections", "recipes", "trainer")
+_LIBRARIES = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+_NOT_THE_USERS = tuple(
+    f"{folder}/" for folder in (*_LIBRARIES, *(Path(__file__).parents[1] / layer for layer in _LAYERS))
 )
 
 
@@ -62,8 +62,22 @@ def _run_file(file: Path) -> ModuleType:
     return module
 
 
-def _is_the_users(file: Path) -> bool:
-    return not any(map(file.is_relative_to, _NOT_THE_USERS))
+def _is_the_users(file: str) -> bool:
+    return file.startswith("/") and not file.startswith(_NOT_THE_USERS)
+
+
+def _imported_files() -> set[Path]:
+    """The user's own, less the running program, which may lie in their folder as `.venv/bin/elver` does."""
+    modules = [module for module in list(sys.modules.values()) if module is not sys.modules["__main__"]]
+    names = (vars(module).get("__file__") for module in modules if module)
+    return {Path(name) for name in names if isinstance(name, str) and _is_the_users(name)}
+
+
+def is_all_in_its_folder(reference: str) -> bool:
+    """Whether `sources` covers all of the user's code that has been imported."""
+    if not (file := source_file(reference)):
+        return False
+    return all(path.resolve().is_relative_to(file.resolve().parent) for path in _imported_files())
 
 
 def sources(reference: str) -> dict[str, str]:
@@ -71,13 +85,10 @@ def sources(reference: str) -> dict[str, str]:
     if not (file := source_file(reference)):
         return {}
     folder = file.resolve().parent
-    # The running program may lie in the folder too, as `.venv/bin/elver` does.
-    modules = [module for module in list(sys.modules.values()) if module is not sys.modules["__main__"]]
-    names = (vars(module).get("__file__") for module in modules if module)
-    loaded = {Path(name) for name in names if isinstance(name, str) and name.startswith(f"{folder}/")}
+    loaded = (path for path in _imported_files() if path.is_relative_to(folder))
     return {
         str(path.relative_to(folder)): hashlib.sha256(path.read_bytes()).hexdigest()
-        for path in sorted({file.resolve(), *filter(_is_the_users, loaded)})
+        for path in sorted({file.resolve(), *loaded})
         if path.is_file()
     }
 
@@ -104,6 +115,4 @@ def explained() -> Generator[None]:
 
 def _users_frames(error: BaseException) -> list[traceback.FrameSummary]:
     frames = traceback.extract_tb(error.__traceback__)
-    return [
-        frame for frame in frames if frame.filename.startswith("/") and _is_the_users(Path(frame.filename))
-    ]
+    return [frame for frame in frames if _is_the_users(frame.filename)]

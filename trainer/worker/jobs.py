@@ -11,7 +11,7 @@ from ...recipes.finding import COMMAND
 from ...recipes.user_code import describe
 from ..files import disk
 from . import messages as msg
-from .steps import JobFailed, Report
+from .steps import JobFailed, Report, failure
 
 
 class Engine(Protocol):
@@ -72,15 +72,13 @@ def outcome(job: Callable[[], msg.Result]) -> msg.Result:
     except JobFailed as failed:
         return failed.failure
     except Diverged as error:
-        return msg.Failure(reason="diverged", detail=str(error))
+        return failure("diverged", str(error))
     except RecipeError as error:
-        return msg.Failure(reason="bad_input", detail=str(error)[:2000])
+        return failure("bad_input", str(error))
     except (MemoryError, _torch_out_of_memory()) as error:
-        return msg.Failure(reason="out_of_memory", detail=f"out of memory: {error}"[:2000])
+        return failure("out_of_memory", f"out of memory: {error}")
     except OSError as error:
-        return msg.Failure(
-            reason="disk_full" if error.errno in disk.NO_ROOM else "crashed", detail=str(error)
-        )
+        return failure("disk_full" if error.errno in disk.NO_ROOM else "crashed", str(error))
     except Exception as error:
         traceback.print_exc()
-        return msg.Failure(reason="crashed", detail=describe(error)[:2000])
+        return failure("crashed", describe(error))

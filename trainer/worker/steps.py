@@ -11,14 +11,20 @@ from ...ledger.events import FailureReason
 from ..devices.lease import take_lease
 from . import messages as msg
 
+MAX_DETAIL_CHARACTERS = 2000
+
 Report = Callable[[msg.Progress], None]
+
+
+def failure(reason: FailureReason, detail: str) -> msg.Failure:
+    text = detail.encode(errors="backslashreplace").decode()  # a file's name need not be UTF-8
+    return msg.Failure(reason=reason, detail=text[:MAX_DETAIL_CHARACTERS])
 
 
 class JobFailed(Refusal):
     def __init__(self, reason: FailureReason, detail: str) -> None:
-        detail = detail.encode(errors="backslashreplace").decode()  # a file's name need not be UTF-8
-        super().__init__(detail)
-        self.failure = msg.Failure(reason=reason, detail=detail)
+        self.failure = failure(reason, detail)
+        super().__init__(self.failure.detail)
 
 
 def occupy_device(job: msg.Train, report: Report) -> bool:

@@ -4,7 +4,8 @@ This module loads without torch.
 """
 
 import hashlib
-from collections.abc import Callable
+import site
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from time import monotonic
@@ -20,6 +21,16 @@ from ..gates import Hold, judge
 from .messages import Dataset, Source, Train, Trained
 
 
+def packages_sha256(folders: Iterable[str | Path]) -> str:
+    """Of the names and versions of what is installed there."""
+    names = sorted(path.name for folder in folders for path in Path(folder).glob("*.dist-info"))
+    return hashlib.sha256(repr(names).encode()).hexdigest()
+
+
+# Taken on import, since a server goes on with the code that it has loaded.
+_PACKAGES = packages_sha256([*site.getsitepackages(), site.getusersitepackages()])
+
+
 class Hashed(Protocol):
     @property
     def sha256(self) -> str: ...
@@ -29,7 +40,7 @@ Model = TypeVar("Model", bound=Hashed)
 
 
 class Scores(Generic[Model]):
-    """Counts are keyed by weights, data, recipe and kind of device (whose arithmetic differs)."""
+    """Counts are keyed by all that can change them: weights, data, recipe, kind of device and packages."""
 
     def __init__(
         self,
@@ -51,7 +62,7 @@ class Scores(Generic[Model]):
                 self._stored = safetensors.numpy.load(stored[32:])
 
     def counts(self, model: Model, source: Source) -> Counts:
-        key = f"{model.sha256}/{source.sha256}/{self._dataset.recipe.sha256}/{self._device}"
+        key = f"{model.sha256}/{source.sha256}/{self._dataset.recipe.sha256}/{self._device}/{_PACKAGES}"
         if key not in self._stored:
             self._stored[key] = self._count(model, source)
             self._fresh.add(key)
@@ -86,39 +97,31 @@ class Scores(Generic[Model]):
         extension: str | None = None,
         news_left: int = 0,
     ) -> Trained:
-        trial = Trial(
-            generation_sha256=job.generation_sha256,
-            actual_parent_sha256=parent.sha256,
-            candidate_sha256=candidate.sha256,
-            resumed_state_sha256=resumed and resumed.sha256,
-            device=device,
-            before=self.dev_scores(parent),
-            after=self.dev_scores(candidate),
-            noise=tuple(
-                paired_noise(self.counts(parent, source), self.counts(candidate, source), self._scale)
-                for source in self._dataset.dev
-            ),
-            effort=effort,
-            extension=extension,
-            news_left=news_left,
-        )
-        # Code that Elver does not watch may score differently now, so only a hold rests on remembered counts.
-        remembered, verdict = self._used.keys() - self._fresh, judge(job.gates, trial)
-        if remembered and not is_watched(job.dataset.recipe.reference) and not isinstance(verdict, Hold):
-            self._stored, self._used = ({key: self._used[key] for key in self._fresh} for _ in range(2))
-            return self.compare(
-                job,
-                parent,
-                candidate,
-                effort,
+        def measure() -> Trial:
+            return Trial(
+                generation_sha256=job.generation_sha256,
+                actual_parent_sha256=parent.sha256,
+                candidate_sha256=candidate.sha256,
+                resumed_state_sha256=resumed and resumed.sha256,
                 device=device,
-                resumed=resumed,
-                leased_at=leased_at,
+                before=self.dev_scores(parent),
+                after=self.dev_scores(candidate),
+                noise=tuple(
+                    paired_noise(self.counts(parent, source), self.counts(candidate, source), self._scale)
+                    for source in self._dataset.dev
+                ),
+                effort=effort,
                 extension=extension,
                 news_left=news_left,
             )
+
+        trial = measure()
+        # Code that Elver does not watch may score differently now, so only a hold rests on remembered counts.
+        if not (is_watched(job.dataset.recipe.reference) or isinstance(judge(job.gates, trial), Hold)):
+            self._stored = {key: self._stored[key] for key in self._fresh}
+            trial = measure()
         # The held-out set is scored only for what will be installed, after the gates have spoken.
-        heldout = self.heldout_score(candidate) if verdict is None else None
+        heldout = self.heldout_score(candidate) if judge(job.gates, trial) is None else None
         self.remember()
         effort = effort.but(leased_seconds=monotonic() - leased_at)
         return Trained(trial=trial.but(effort=effort), heldout=heldout)
