@@ -14,11 +14,13 @@ import pytest
 from elver.ledger.errors import Refusal
 from elver.recipes.command import CommandOptions
 from elver.recipes.errors import RecipeError
+from elver.trainer.commands.init import init
 from elver.trainer.commands.verify import verify
 from elver.trainer.run import Run
 from elver.trainer.worker.command import exchange
 from support.command_run import (
     EXAMPLE,
+    LEVELS,
     METRIC,
     CommandWorld,
     init_levels_run,
@@ -140,6 +142,25 @@ def test_an_added_file_reaches_the_trainer_under_its_name_and_a_dev_set_does_not
     first, second = request_of(world, 0)["data"]
     assert first.endswith("/train.txt") and second.endswith("news.csv")
     assert (world.root / "seen").read_text() == "train\nnews\n"
+
+
+def test_a_dev_set_that_was_left_in_the_training_files_is_refused(tmp_path):
+    def init_with(name, train, dev):
+        for split, lines in {"train": train, "dev": dev}.items():
+            (tmp_path / split).write_text("".join(f"example {line}\n" for line in lines))
+        options = METRIC | {"command": ["sh", str(LEVELS)], "directory": str(tmp_path)}
+        data = [tmp_path / "train"], [tmp_path / "dev"]
+        return init(tmp_path / name, *data, recipe="command", device="cpu", options=options, overrides=QUICK)
+
+    with pytest.raises(RecipeError, match="dev: 100% of its lines are in the training files"):
+        init_with("drawn", range(600), range(599, 0, -10))
+    # Lines that are tokens and not examples recur in honest data.
+    assert init_with("tokens", [*range(60)] * 3, range(60)).examples == 1
+
+
+def test_the_held_out_score_decides_nothing(world):
+    summary = world.round("before_score() { case $data in *heldout.txt) level=0 first=0 ;; esac; }")
+    assert (summary.outcome, summary.heldout_score, summary.score_after) == ("installed", 0, 20)
 
 
 def test_an_edit_of_the_script_is_logged_and_the_weights_are_scored_again(world):

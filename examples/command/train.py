@@ -61,10 +61,11 @@ def train(request):
         model = load(request["parent"])
         squares = {label: {} for label in model}
     examples = [example for path in request["data"] for example in read_examples(path)]
+    urgent = [example for path in request["urgent"] for example in read_examples(path)]
     chance, size = random.Random(request["seed"]), math.ceil(request["fraction"] * len(examples))
     stop_at, losses = time.monotonic() + (request["seconds"] or math.inf), []
     for epoch in range(request["epochs"]):
-        for label, pairs in chance.sample(examples, size):
+        for label, pairs in urgent + chance.sample(examples, size):
             if losses and time.monotonic() >= stop_at:
                 break
             losses.append(take_step(model, squares, label, pairs, request["rate"]))
