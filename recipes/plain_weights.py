@@ -26,7 +26,11 @@ def plain_weights(path: Path, spec: Spec) -> Table:
         )
     # A tied tensor may have been saved under any of its names.
     first_names = {id(tensor): name for name, tensor in reversed(known.items())}
-    found = {first_names[id(known[name])]: tensor.to(known[name].dtype) for name, tensor in given.items()}
+    found: dict[str, torch.Tensor] = {}
+    for name, tensor in given.items():
+        first, tensor = first_names[id(known[name])], tensor.to(known[name].dtype)
+        if found.setdefault(first, tensor) is not tensor and not torch.equal(found[first], tensor):
+            raise BadWeights(f"the module ties {name} to another tensor, but in {path} they differ")
     return {
         name: tensor.clone()
         for name, tensor in found.items()
@@ -43,7 +47,7 @@ def _read(path: Path) -> Table:
         )
     except (OSError, RuntimeError, EOFError, SafetensorError, pickle.UnpicklingError):
         loaded = None
-    table = cast(Mapping[str, object], loaded) if isinstance(loaded, Mapping) else {}
+    table = cast(Mapping[str, object], loaded) if isinstance(loaded, Mapping) else dict[str, object]()
     if not (table and all(isinstance(value, torch.Tensor) for value in table.values())):
         raise BadWeights(f"{path} is not a plain state_dict; save `model.state_dict()` alone")
     return cast(Table, table)

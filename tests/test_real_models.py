@@ -179,9 +179,21 @@ def test_plain_weights_are_taken_over_whole_with_their_own_frozen_part(tmp_path,
         (Awkward(), "not a plain state_dict"),
         ({"model": {}, "epoch": 3}, "not a plain state_dict"),
         ({"module.embed.weight": torch.ones(1)}, "the module lacks, such as module.embed.weight"),
+        ({"embed.weight": torch.ones(11, 16), "head.weight": torch.zeros(11, 16)}, "ties head.weight"),
     ],
 )
 def test_other_torch_files_are_refused_with_the_cause(tmp_path, saved, cause):
     torch.save(saved, tmp_path / "old.pt")
     with pytest.raises(BadWeights, match=cause):
         plain_weights(tmp_path / "old.pt", Spec.seal(NextToken(), {}, 0))
+
+
+def test_loading_weights_runs_no_code_from_the_file(tmp_path):
+    class Pickled:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    torch.save({"embed.weight": Pickled()}, tmp_path / "old.pt")
+    with pytest.raises(BadWeights, match="not a plain state_dict"):
+        plain_weights(tmp_path / "old.pt", Spec.seal(NextToken(), {}, 0))
+    assert not (tmp_path / "ran").exists()
