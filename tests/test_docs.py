@@ -1,5 +1,6 @@
 """The reference pages name everything that exists, and the docs name nothing that does not."""
 
+import json
 import re
 from pathlib import Path
 
@@ -43,15 +44,49 @@ def test_every_command_and_every_json_field_is_documented():
     assert [name for page, names in wanted.items() for name in names if name not in text_of(page)] == []
 
 
+def test_the_settings_table_gives_the_real_defaults():
+    shown = dict(re.findall(r"^\| `(\w+)` \| (`.*?`|none|required)", text_of("config.md"), re.MULTILINE))
+    for name, field in Policy.model_fields.items():
+        if not field.is_required():
+            assert shown[name] == ("none" if field.default is None else f"`{json.dumps(field.default)}`")
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_commands_options_and_links_on_a_page_exist(page):
-    text = page.read_text()
+def test_the_commands_and_options_on_a_page_exist(page):
+    text = page.read_text().replace("\\\n", " ")
     for name, rest in re.findall(
         r"(?:^|`|bin/)elver ((?:data |priority )?[a-z]+)([^`#\n]*)", text, re.MULTILINE
     ):
         parameters = COMMANDS[name].params if name not in ("data", "priority") else []
         known = {"--help", *(option for parameter in parameters for option in parameter.opts)}
         assert set(re.findall(r"--[a-z-]+", rest)) <= known
-    assert [
-        link for link in re.findall(r"\]\((?!https:)([^)#]+)", text) if not (page.parent / link).exists()
-    ] == []
+
+
+def prose_of(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+
+
+def anchors_of(page):
+    """As GitHub makes them."""
+    headings = re.findall(r"^#+ (.*)", prose_of(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_links_on_a_page_lead_to_a_file_and_a_heading(page):
+    for link in re.findall(r"\]\((?!https?:)([^)]+)\)", prose_of(page)):
+        file, _, anchor = link.partition("#")
+        target = page.parent / file if file else page
+        assert target.exists() and (not anchor or anchor in anchors_of(target)), link
+
+
+def test_every_rule_is_among_the_guarantees_with_a_test_of_its_own():
+    rules = re.findall(r"^\| R(\d+) \|.*`test_r\1_", text_of("guarantees.md"), re.MULTILINE)
+    assert rules == [str(number) for number in range(1, 21)]
+
+
+def test_make_test_runs_every_test_that_a_guarantee_names():
+    files = (path.read_text() for path in (ROOT / "tests").rglob("test_*.py"))
+    run = "".join(text for text in files if not re.search(r"^pytestmark = ", text, re.MULTILINE))
+    named = set(re.findall(r"`(test_\w+)`", text_of("guarantees.md")))
+    assert named - set(re.findall(r"^def (test_\w+)", run, re.MULTILINE)) == set()

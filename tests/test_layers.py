@@ -42,6 +42,17 @@ def test_imports_run_one_way_and_reach_no_test_oracle(layer):
         assert top != "elver" or parts[0] in MAY_IMPORT[layer] | {layer}, (path, name)
 
 
+def test_r20_only_the_download_of_an_encoder_imports_a_network_client():
+    clients = {"aiohttp", "http", "httpx", "huggingface_hub", "requests", "urllib", "urllib3"}
+    users = {
+        str(path.relative_to(PROJECT))
+        for layer in MAY_IMPORT
+        for path, name in imports_of(layer)
+        if name.partition(".")[0] in clients and not name.startswith("urllib.parse")
+    }
+    assert users == {"recipes/hf/pretrained.py"}
+
+
 RUN_COMMANDS = """
 import json, sys
 from elver.cli.main import main
