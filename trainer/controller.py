@@ -3,8 +3,7 @@
 import os
 import socket
 import sqlite3
-from collections.abc import Callable, Generator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from ..ledger import events as ev
@@ -14,20 +13,20 @@ from ..projections.state import State
 from ..projections.status import marker_detail
 from . import follow_ups
 from .attempt import rejoin_attempt, run_attempt
-from .decide import Action, Append, Do, Inputs, Prune, Seen, Stop, Train, Wait, decide, interruption
+from .decide import Action, Append, Do, Prune, Seen, Stop, Train, Wait, decide, interruption
 from .devices.probe import Probe
-from .files import inputs, prune, snapshots
+from .files import prune, snapshots
 from .heartbeat import Heartbeat
+from .intake import Intake
 from .observations import Observations
 from .placement import LocalPlacement, Placement
-from .preparation import Prepared, adopt_live_weights, adopt_recipe, log_new_data, prepare
+from .preparation import adopt_live_weights, adopt_recipe, log_new_data
 from .run import Moved, ReadOnly, Run
 from .settle import settle
 from .slurm.placement import SlurmPlacement
 from .slurm.scheduler import NoAnswer
 from .worker.client import Interrupted, Worker
 
-SAME_INPUTS_RETRY_SECONDS = 300
 # Between steps there is no heartbeat, and no marker is seen.
 LONGEST_REST_SECONDS = 30
 
@@ -61,9 +60,8 @@ class Controller:
         }
         self._placement = self._placements["local"]
         self._on_round, self._on_note = on_round, on_note
-        self._hashes, self._observations, self._heartbeat = inputs.Hashes(), Observations(run), Heartbeat(run)
-        self._prepared: tuple[Inputs, Prepared] | None = None
-        self._refused: tuple[Inputs, float, str] | None = None
+        self._intake = Intake(run, worker)
+        self._observations, self._heartbeat = Observations(run), Heartbeat(run)
         self._last_note = ""
 
     def start(self) -> None:
@@ -72,7 +70,7 @@ class Controller:
         state = run.history.verified_state()
         run.require_logged_config(state)
         if not (state.attempt or state.pace.pause or state.pace.paused_until or run.markers(state)):
-            inputs.require_pins(run.root, state.policy, state.pins, self._hashes)
+            self._intake.require_pins(state)
         run.write_identity(state)
         run.append(ev.ControllerStarted(pid=os.getpid(), host=socket.gethostname()))
 
@@ -135,13 +133,12 @@ class Controller:
 
     def _perform(self, action: Action, state: State, seen: Seen) -> Seen | Result:
         """What was seen goes stale with any effect, so an effect returns a fresh `Seen`."""
-        run, fresh = self.run, Seen(seen.now, seen.markers)
+        run, intake, watch = self.run, self._intake, self._watch_between_rounds
+        fresh = Seen(seen.now, seen.markers)
         match action:
             case Do.READ_INPUTS:
-                found = self._read_inputs(state)
-                return replace(
-                    seen, inputs=found, prepared=bool(self._prepared and self._prepared[0] == found)
-                )
+                found = intake.read(state)
+                return replace(seen, inputs=found, prepared=intake.is_prepared_for(found))
             case Do.CHECK_FOLDERS:
                 return replace(seen, unsafe_paths=prune.unsafe_paths(run, state))
             case Do.MEASURE_STORAGE:
@@ -151,18 +148,18 @@ class Controller:
             case Do.PROBE:
                 return replace(seen, reading=self._placement.read(state))
             case Do.PREPARE_DATA:
-                with self._unless_just_refused(seen) as found:
-                    self._prepare(state, found)
+                with intake.unless_just_refused(seen.inputs) as found:
+                    prepared = intake.prepare(state, found, watch)
+                if log_new_data(run, state, prepared) is not state:
+                    self.note(f"the training data changed: {prepared.started.examples:,} examples")
                 return replace(fresh, inputs=found, prepared=True)
             case Do.ADOPT_WEIGHTS:
-                with self._unless_just_refused(seen):
-                    adopted = adopt_live_weights(
-                        run, state, self._worker, self._watch_between_rounds
-                    ).installed
+                with intake.unless_just_refused(seen.inputs):
+                    adopted = adopt_live_weights(run, state, self._worker, watch).installed
                 self.note(f"the live weights were replaced from outside; they score {adopted.scores[0]:.2f}")
             case Do.ADOPT_RECIPE:
-                with self._unless_just_refused(seen):
-                    adopt_recipe(run, state, self._worker, self._watch_between_rounds)
+                with intake.unless_just_refused(seen.inputs):
+                    adopt_recipe(run, state, self._worker, watch)
                 self.note("the recipe's source changed; the installed weights were scored again")
             case Do.COUNT_NEWS:
                 generations = state.data.generation_sha256, state.data.trained_generation_sha256
@@ -172,16 +169,7 @@ class Controller:
             case Do.RUN_HOOKS:
                 self._run_hooks()
             case Do.SETTLE:
-                reservation = state.open_attempt.reservation
-                after = rejoin_attempt(run, state, self._placement, self._watch_round)
-                if after.attempt:
-                    self._report(state, settle(run, after))
-                    return fresh
-                self._after_round(state, after)
-                if isinstance(reservation, ev.RoundReserved):
-                    return Train(reservation)
-                weights = "unchanged" if after.installed == state.installed else "the fit's"
-                return Wait(f"the fit's job has ended, and the weights are {weights}", seconds=0)
+                return self._settle(state) or fresh
             case Do.FINISH_PRUNING:
                 prune.finish_pruning(run, state)
             case Prune(paths):
@@ -203,52 +191,23 @@ class Controller:
                 return action
         return fresh
 
-    def _read_inputs(self, state: State) -> Inputs:
-        root = self.run.root
-        self.run.require_logged_config(state)
-        inputs.require_pins(root, state.policy, state.pins, self._hashes)
-        model = self.run.require_model(state)
-        policy, hint = state.policy, None
-        sources = inputs.recipe_sources(root, policy, state.recipe.sources, self._hashes)
-        case = self.run.data.priority(policy)
-        if not case or case.reviewed:
-            files, generation = (
-                inputs.train_hashes(root, policy, self._hashes),
-                self.run.data.status(policy).generation,
-            )
-            hint = inputs.hint_of(policy, state.pins, files, generation, case.id if case else None)
-        return Inputs(state.config_sha256, self._hashes.of_weights(model), sources, case, hint)
-
-    @contextmanager
-    def _unless_just_refused(self, seen: Seen) -> Generator[Inputs]:
-        """Reading a bad file again every few seconds would only burn the CPU."""
-        assert seen.inputs
-        now = self.run.clock.elapsed()
-        if self._refused and self._refused[0] == seen.inputs and now < self._refused[1]:
-            raise Refusal(self._refused[2])
-        try:
-            yield seen.inputs
-        except Refusal as refusal:
-            self._refused = seen.inputs, now + SAME_INPUTS_RETRY_SECONDS, str(refusal)
-            raise
-
-    def _prepare(self, state: State, found: Inputs) -> None:
-        case = found.case.id if found.case else None
-        superseded, watch = self._prepared[1] if self._prepared else None, self._watch_between_rounds
-        prepared = prepare(
-            self.run, state, self._worker, self._hashes, watch, case=case, superseded=superseded
-        )
-        self._prepared = replace(found, hint_sha256=prepared.started.hint_sha256), prepared
-        if log_new_data(self.run, state, prepared) is not state:
-            self.note(f"the training data changed: {prepared.started.examples:,} examples")
+    def _settle(self, state: State) -> Train | Wait | None:
+        """A result only if the attempt's job had outlived its owner, and was followed to its end."""
+        reservation = state.open_attempt.reservation
+        after = rejoin_attempt(self.run, state, self._placement, self._watch_round)
+        if after.attempt:
+            self._report(state, settle(self.run, after))
+            return None
+        self._after_round(state, after)
+        if isinstance(reservation, ev.RoundReserved):
+            return Train(reservation)
+        weights = "unchanged" if after.installed == state.installed else "the fit's"
+        return Wait(f"the fit's job has ended, and the weights are {weights}", seconds=0)
 
     def _train(self, state: State, reservation: ev.RoundReserved) -> None:
-        assert self._prepared
-        found, prepared = self._prepared
         self._observations.round_begins()
-        after = run_attempt(self.run, reservation, prepared, self._placement, self._watch_round)
-        # Elver's own installs have the spec that was prepared for, so the encoded data still fits.
-        self._prepared = replace(found, live_sha256=after.installed.sha256), prepared
+        after = run_attempt(self.run, reservation, self._intake.prepared, self._placement, self._watch_round)
+        self._intake.follow_own_install(after)
         self._after_round(state, after)
 
     def _after_round(self, before: State, after: State) -> None:

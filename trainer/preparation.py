@@ -8,6 +8,7 @@ from ..ledger.errors import Refusal
 from ..ledger.values import Weights
 from ..projections.retention import SNAPSHOTS, weights_file
 from ..projections.state import State
+from .data.reindexing import refresh_index
 from .files import disk, inputs, snapshots, vault
 from .run import Run
 from .worker import messages as msg
@@ -39,6 +40,7 @@ def prepare(
     case: str | None = None,
     superseded: Prepared | None = None,
 ) -> Prepared:
+    refresh_index(run, state, watch)
     policy, store = state.policy, run.root / SNAPSHOTS
     known = set(store.iterdir()) if store.is_dir() else set[Path]()
     taken = snapshots.take(run.root, store, policy, run.data, hashes, case, state.data.export)

@@ -63,14 +63,9 @@ class Guard:
     def _trip_on(self, reading: Reading | None) -> None:
         if reading and reading.verdict != "idle":
             self.tripped = True
-            reason = (
-                "unknown"
-                if reading.verdict == "unknown"
-                else "wanted"
-                if reading.cause == "wanted"
-                else "busy"
-            )
-            raise Interrupted(reason, reading.detail)
+            if reading.verdict == "unknown":
+                raise Interrupted("unknown", reading.detail)
+            raise Interrupted("wanted" if reading.cause == "wanted" else "busy", reading.detail)
 
     def confirm_release(self) -> None:
         """The worker is gone by now; wait until the driver has let go of it too."""
