@@ -7,7 +7,6 @@ import pytest
 from elver.ledger import events as ev
 from elver.trainer.commands.importing import import_run
 from elver.trainer.data import Case, DataStatus, Export
-from elver.trainer.data.source import DataSource
 from elver.trainer.worker import messages as msg
 from support.desk import asked, crash_in_round, done, edit_config, failure, refused, step
 from support.eventful import fit_to
@@ -130,7 +129,8 @@ class Queue:
 
 def test_a_priority_case_is_followed_to_its_acknowledgement(make_world):
     world = make_world()
-    world.run.data = DataSource(world.root, Queue())
+    world.data = Queue()
+    world.start()
     world.play(81.0)
     step(world)
     assert "not acknowledged yet" in done(world, "show", 0) and "tracker is down" in done(world, "show", 0)

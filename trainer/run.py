@@ -18,10 +18,9 @@ from ..projections.status import Presence, Status, status_of
 from .clock import Clock
 from .config import read_config
 from .data.interface import TrainingData
-from .data.source import DataSource
 from .files import disk, locks
+from .own_data import WatchedSource
 from .reading import vitals
-from .reading.vitals import MARKERS as MARKERS
 
 CLOCK_JUMP_SECONDS = 1
 
@@ -51,7 +50,7 @@ class Run:
         self._on_wait = on_wait
         self.root = root.resolve()
         self.clock = clock or Clock()
-        self.data = DataSource(self.root, data)
+        self.data = WatchedSource(self.root, data)
         self.config_path = self.root / "elver.toml"
         self.controller_lock = self.root / vitals.CONTROLLER_LOCK
         self.turn_lock = self.root / "turn.lock"
@@ -137,12 +136,16 @@ class Run:
 
     @contextmanager
     def turn(self, watch: Callable[[], None] = lambda: None) -> Generator[None]:
-        """The right to open or close an attempt. Whoever gets it and finds one open knows its owner died."""
+        """The right to open or close an attempt. Whoever gets it and finds one open knows its owner died.
+
+        `watch` is called while the turn is awaited, and then while the data source is.
+        """
         self.require_writable()
         while True:
             with locks.holding(self.turn_lock, 1) as mine:
                 if mine:
-                    yield
+                    with self.data.watched_by(watch):
+                        yield
                     return
             self._on_wait()
             watch()

@@ -7,10 +7,11 @@ from typing import Literal
 from ...ledger.errors import Refusal
 from ...ledger.events import MarkerSet, PausedUntil, Resumed
 from ...ledger.policy import YEAR_SECONDS
-from ...projections.status import operator_needed
+from ...projections.standing import operator_needed
 from ..files import disk
 from ..reading.times import duration_seconds
-from ..run import MARKERS, Run, operator
+from ..reading.vitals import MARKERS
+from ..run import Run, operator
 
 
 def set_marker(run: Run, marker: Literal["PAUSE", "STOP"], note: str = "") -> None:

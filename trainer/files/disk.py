@@ -68,6 +68,13 @@ def make_folder(path: Path) -> None:
     path.mkdir()
 
 
+def make_private(path: Path) -> None:
+    """Close a file or folder to those who may not write in the folder that holds it."""
+    outer = path.parent.stat().st_mode
+    shut_out = sum(bits for bits in (0o070, 0o007) if not outer & bits & 0o222)
+    path.chmod(path.stat().st_mode & ~shut_out)
+
+
 def rename(source: Path, target: Path) -> None:
     source.replace(target)
 

@@ -1,10 +1,12 @@
 """Immutable copies of the training data, each named by its hash and made once.
 
 Under `snapshots/` stand training files, exports (a folder, named by the hash of its manifest), and
-listings (the sorted fingerprints of a generation, whose hash the generation is).
+listings (the sorted fingerprints of a generation, whose hash the generation is). The originals may be
+private, so only those who may change the run can read the copies.
 """
 
 import hashlib
+import uuid
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -52,9 +54,11 @@ def _copy_file(store: Path, origin: Path, hashes: Hashes) -> Source:
     sha256 = hashes.of(origin)
     if not (store / sha256).is_file() or hashes.of(store / sha256) != sha256:
         partial = _vacant_partial(store)
+        disk.write(partial, b"")
+        disk.make_private(partial)
         disk.copy(origin, partial)
         sha256 = disk.sha256(partial)
-        partial.chmod(0o444)
+        _make_read_only(partial)
         disk.publish(partial, store / sha256)
     return Source(path=store / sha256, origin=origin, sha256=sha256)
 
@@ -62,6 +66,7 @@ def _copy_file(store: Path, origin: Path, hashes: Hashes) -> Source:
 def _export(store: Path, policy: Policy, data: DataSource, case: str | None) -> tuple[Exported | None, str]:
     partial = _vacant_partial(store)
     disk.make_folder(partial)
+    disk.make_private(partial)
     try:
         export = data.export(policy, partial, case)
         if not (export.files or export.withdrawn):
@@ -71,7 +76,7 @@ def _export(store: Path, policy: Policy, data: DataSource, case: str | None) -> 
             if (partial / name).is_symlink() or not (partial / name).is_file():
                 raise Refusal(f"the data source's export names {name}, but wrote no such plain file")
             if (partial / name).stat().st_nlink == 1:  # a linked file is not ours to change
-                (partial / name).chmod(0o444)
+                _make_read_only(partial / name)
             disk.sync(partial / name)
         hashes = {name: disk.sha256(partial / name) for name in sorted(names)}
         manifest = Manifest(files=export.files, withdrawn=export.withdrawn, hashes=hashes)
@@ -90,10 +95,16 @@ def _is_whole(folder: Path, hashes: dict[str, str]) -> bool:
     return all(disk.sha256_if_present(folder / name) == sha256 for name, sha256 in hashes.items())
 
 
+def _make_read_only(path: Path) -> None:
+    path.chmod(path.stat().st_mode & 0o444)
+
+
 def _vacant_partial(store: Path) -> Path:
+    """A new name each time, since an export that overran may still write under the last one."""
     disk.ensure_folder(store)
-    disk.remove(store / "incoming.partial")
-    return store / "incoming.partial"
+    for leftover in list(store.glob("incoming*.partial")):
+        disk.remove(leftover)
+    return store / f"incoming-{uuid.uuid4().hex}.partial"
 
 
 @lru_cache(maxsize=1)
