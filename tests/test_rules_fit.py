@@ -1,9 +1,13 @@
 """A fit has the gates, the install and the log of a round, but no index."""
 
+import os
+
 import pytest
 
 from elver.ledger.errors import Refusal
 from elver.trainer.commands.fit import fit
+from elver.trainer.files import locks
+from elver.trainer.worker import messages as msg
 from elver.trainer.worker.client import Worker
 from support.desk import crash_in_round, edit_config, outcomes
 
@@ -58,3 +62,24 @@ def test_r15_a_fit_settles_an_open_round_first_or_does_not_start(make_world, fit
     crash_in_round(manual, "before")
     with pytest.raises(Refusal, match="round 0 is unresolved"):
         fit_to(manual, 90)
+
+
+def test_r3_a_fit_that_loses_the_race_for_its_device_gives_up_the_turn_and_tries_again(
+    make_world, monkeypatch
+):
+    world, rival, turn_held = make_world(), [], []
+
+    def lose_the_first_race(worker, job, watch, on_progress=None):
+        if isinstance(job, msg.Train) and not turn_held:
+            rival.append(locks.acquire(job.lease, shared=True))
+            on_progress(msg.Progress(stage="waiting"))
+        return world.worker.run(job, watch)
+
+    def let_the_rival_finish():
+        if rival:
+            turn_held.append(locks.is_held(world.run.turn_lock))
+            os.close(rival.pop())
+
+    monkeypatch.setattr(Worker, "run", lose_the_first_race)
+    assert fit(world.run, watch=let_the_rival_finish).kind == "installed"
+    assert turn_held == [False] and len(world.events("preempted")) == 1

@@ -65,10 +65,8 @@ class LocalPlacement:
         return measure(self._run.root, self._run.model_path(state))
 
     def fit_device(self, state: State) -> str:
-        folder, devices = self._run.lease_dir(state), state.policy.devices
-        return next(
-            (name for name in devices if not lease.is_leased(lease.lease_path(folder, name))), devices[0]
-        )
+        devices = state.policy.devices
+        return lease.first_available(self._run.lease_dir(state), devices) or devices[0]
 
     @contextmanager
     def hosting(self, state: State, reservation: Trainable) -> Generator[Perform]:

@@ -122,3 +122,15 @@ def test_r3_a_fit_under_exec_does_not_wait_for_itself(tiny_run):
     with Run(tiny_run) as run:
         trials = [record for record in run.history.log.records() if getattr(record.event, "trial", None)]
     assert trials, result.stderr
+
+
+def test_a_script_can_back_up_a_run_whose_fit_waits_for_the_scripts_device(execute, probed, leases, tmp_path):
+    root = probed(device="cpu").root
+    script = ["sh", "-c", 'echo ready; read line; exec "$@"', "sh", *ELVER, "backup", root, tmp_path / "copy"]
+    with started(*execute, *script) as command:
+        assert command.stdout.readline() == "ready\n"
+        with started(*ELVER, "fit", root) as fit:
+            wait_until(lambda: locks.is_held(lease.want_path(leases, "cpu")))
+            fit.send_signal(signal.SIGSTOP)  # with whatever it holds while it waits
+            _, complaint = command.communicate("\n", timeout=60)
+    assert command.returncode == 0 and (tmp_path / "copy" / "ledger.db").exists(), complaint

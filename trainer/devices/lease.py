@@ -47,6 +47,12 @@ def is_leased(lease: Path) -> bool:
         return not free
 
 
+def first_available(folder: Path, devices: Iterable[str]) -> str | None:
+    """For a fit, which may use a device that its caller holds."""
+    leases = ((device, lease_path(folder, device)) for device in devices)
+    return next((device for device, path in leases if held_by_caller(path) or not is_leased(path)), None)
+
+
 def claims(folder: Path, device: str) -> list[Path]:
     return [want_path(folder, name) for name in (device, ALL_DEVICES)]
 

@@ -36,6 +36,9 @@ def acquire(path: Path, timeout_seconds: float = 0, *, shared: bool = False) -> 
     descriptor = open_lock(path)
     deadline = monotonic() + timeout_seconds
     try:
+        # Cleaners of /var/tmp go by age, and a read is how any user can mark a file as still in use.
+        with suppress(OSError):
+            os.pread(descriptor, 1, 0)
         while True:
             with suppress(BlockingIOError):
                 fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
