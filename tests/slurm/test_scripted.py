@@ -240,6 +240,12 @@ def test_r4_the_shared_folder_needs_room_too(make_slurm, tmp_path, monkeypatch):
     assert world.controller.step().condition == "storage" and not slurm.jobs
 
 
+def test_no_job_runs_from_a_folder_that_another_user_made(make_slurm, monkeypatch):
+    world, slurm = make_slurm()
+    monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
+    assert "belongs to another user" in world.controller.step().detail and not slurm.jobs
+
+
 def test_on_the_node_a_job_waits_for_its_inputs_and_never_runs_twice(make_slurm, monkeypatch):
     world, slurm = make_slurm()
     crash_after_submitting(world, slurm)

@@ -6,6 +6,7 @@ All of it can be made again, so it may be deleted whenever no round is open.
 import errno
 import hashlib
 import json
+import os
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -42,7 +43,10 @@ class SharedFolder:
     def make(self) -> None:
         # No parents are made, since they may be a volume that is not mounted.
         self.root.parent.mkdir(exist_ok=True)
-        self.root.mkdir(mode=0o700, exist_ok=True)  # jobs run code from it
+        self.root.mkdir(mode=0o700, exist_ok=True)
+        # Jobs run code from it, and in a folder for all users anyone could have made it first.
+        if self.root.lstat().st_uid != os.geteuid():
+            raise PermissionError(errno.EPERM, "it belongs to another user", str(self.root))
         self._files.mkdir(exist_ok=True)
 
     def send(self, job: msg.Train, folder: Path, watch: Watch) -> None:
