@@ -111,7 +111,7 @@ def main():
     with tempfile.TemporaryDirectory(prefix="elver-mutants-") as name:
         folder = Path(name).resolve()
         copy_source(folder)
-        imported = python(folder, "-c", "from elver.trainer import install; print(install.__file__)")
+        imported = python(folder, "-c", "from elver.trainer.files import install; print(install.__file__)")
         if not Path(imported.stdout.strip()).is_relative_to(folder):
             sys.exit(f"the copy is not what gets imported: {imported.stdout}{imported.stderr}")
         caught = [is_caught(folder, mutant) for mutant in MUTANTS]

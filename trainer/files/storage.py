@@ -52,7 +52,7 @@ def shortage(state: "State", storage: Storage) -> tuple[str, str] | None:
         return "run_cap", (
             f"the run folder holds {storage.run_bytes / GB:.2f} GB, "
             f"above max_run_gb = {policy.max_run_gb:g}; the run goes on once it is smaller. "
-            "Retention leaves pinned weights, failed rounds and linked folders to you"
+            "Retention leaves pinned weights, failed rounds and fits, and linked folders to you"
         )
     return None
 
