@@ -78,9 +78,17 @@ def plan_fit(state: State, epochs: int | None, batches: int) -> Experiment:
     # Half the range away from the rounds' seeds, so the two never meet.
     seed = (state.policy.seed + 2**62 + state.pace.next_fit) % (MAX_SEED + 1)
     # Small data needs more passes to make up its steps.
-    usual = state.recipe.fit_epochs
-    epochs = epochs or min(max(usual, FIT_STEPS // batches), 4 * usual)
-    return Experiment(plan="fit", seed=seed, fraction=1, epochs=epochs, rate=state.recipe.rate, seconds=None)
+    usual, scale = state.recipe.fit_epochs, state.recipe.carry_batch_scale
+    epochs = epochs or min(max(usual, FIT_STEPS * scale // batches), 4 * usual)
+    return Experiment(
+        plan="fit",
+        seed=seed,
+        fraction=1,
+        epochs=epochs,
+        rate=state.recipe.rate,
+        seconds=None,
+        batch_scale=scale,
+    )
 
 
 def checkpoint_seconds(state: State) -> float:

@@ -22,7 +22,8 @@ from ...recipes.training import train
 from ..files import disk
 from ..files.folders import CANDIDATE_FILE
 from . import messages as msg
-from .data import Model, load_model, recipe_of, training_set
+from .data import training_set
+from .model import Model, load_model, recipe_of
 from .schedule import Schedule
 from .scores import Scorer
 from .steps import JobFailed, Report, occupy_device
@@ -63,7 +64,7 @@ def train_job(job: msg.Train, report: Report) -> msg.Trained | msg.LeaseTaken:
         )
         # Mixed down, because torch's CPU generator reads only the low 32 bits of a seed.
         (seed,) = np.random.SeedSequence([job.experiment.seed, schedule.steps]).generate_state(1).tolist()
-        state, loss = train(spec, state, steps, seed, device, precondition=carrying)
+        state, loss = train(spec, state, steps, seed, device, precondition=job.experiment.plan != "restart")
         trained = monotonic()
         total_loss += loss
         step_seconds += trained - max(began, schedule.started)
