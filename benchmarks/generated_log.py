@@ -15,7 +15,8 @@ from itertools import count
 from pathlib import Path
 
 from elver.ledger import events as ev
-from elver.ledger.records import GENESIS, Head, Record, encode
+from elver.ledger.chain import GENESIS, Head
+from elver.ledger.records import Record, encode
 from elver.ledger.values import Case, Effort, Metric, Reading, RecipeFacts, Trial, Weights, WorkingState
 from elver.projections.fold import advance
 from elver.projections.retention import prunable

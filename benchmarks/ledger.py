@@ -3,7 +3,7 @@
 The workload is `generated_log.py`: whole rounds with their observations, trials, installs and prunes.
 Everyone stores the same payloads on the same volume, with SQLite's `synchronous = FULL`, and takes turns,
 so that a slow spell of the machine falls on all. Elver also chains, validates and checks each event and
-keeps its projections; the peers are asked for none of that.
+keeps its projections, through `Run.append` as the controller does; the peers are asked for none of that.
 
 MLflow pins many packages, so it runs in an environment of its own:
 
@@ -31,8 +31,9 @@ from eventsourcing.application import Application, project_aggregate
 from eventsourcing.domain import Aggregate, AggregateEvent
 from generated_log import Story, generate_run, prepare_folder, transactions
 
+from elver.ledger.chain import GENESIS
 from elver.ledger.events import Ending, InstallIntended, RoundReserved
-from elver.ledger.records import GENESIS, event_types, row_hash
+from elver.ledger.records import event_types, row_hash
 from elver.projections.replay import Settled, replay
 from elver.trainer.controller import Controller
 from elver.trainer.run import Run
@@ -175,7 +176,7 @@ class Recording:
     def append(self, transactions):
         for transaction in transactions:
             self.clock.sleep(transaction[0][0] - self.clock.now())
-            self.run.history.append(*(event for _, event in transaction))
+            self.run.append(*(event for _, event in transaction))
 
     def by_round(self):
         """Each from its reservation to the next, so with its prune and the wait that follows."""

@@ -4,7 +4,6 @@ The event types are imported only where events are read or written: `status` nee
 time to load pydantic.
 """
 
-import fcntl
 import os
 import sqlite3
 from collections.abc import Generator, Iterator, Sequence
@@ -16,6 +15,8 @@ from typing import TYPE_CHECKING
 
 from .chain import GENESIS, Head
 from .errors import CorruptLog, Refusal
+from .head_file import LINE_BYTES, WriterLock, head_in, line_of, recorded_head
+from .kinds import kind_among
 
 if TYPE_CHECKING:
     from .events import Event
@@ -35,32 +36,13 @@ _ROWS = "SELECT * FROM events WHERE seq > ? ORDER BY seq LIMIT ?"
 Revision = tuple[int, int]
 
 
-class _WriterLock:
-    def __init__(self, path: Path) -> None:
-        self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
-
-    def __enter__(self) -> int:
-        try:
-            fcntl.flock(self._descriptor, fcntl.LOCK_EX)
-        except BaseException:
-            os.close(self._descriptor)
-            raise
-        return self._descriptor
-
-    def __exit__(self, *error: object) -> None:
-        os.close(self._descriptor)
-
-
 class Log:
-    """One connection to `ledger.db`.
-
-    `ledger.head` beside it is the writer lock, and records the last event outside the database, so
-    that a log which was cut short is noticed.
-    """
+    """One connection to `ledger.db`."""
 
     def __init__(self, path: Path, *, create: bool = False) -> None:
         self.path = path
         self._head_path = path.with_suffix(".head")
+        self._writer_lock = WriterLock(self._head_path)
         self._appended: Head | None = None
         self._data_version: int | None = None
         self._as_left: tuple[bytes, Revision | None] | None = None
@@ -83,6 +65,8 @@ class Log:
         self.connection = sqlite3.connect(
             f"{self.path.absolute().as_uri()}?{mode}", uri=True, isolation_level=None, timeout=30
         )
+        # For the statements of an append, which would each make a cursor of their own.
+        self._execute = self.connection.cursor().execute
         try:
             self._prepare(create)
         except BaseException:
@@ -111,7 +95,7 @@ class Log:
 
         from ..migrations.schema import migrations
 
-        with _WriterLock(self._head_path), closing(Database(self.path)) as database:
+        with self._writer_lock, closing(Database(self.path)) as database:
             database.enable_wal()
             migrations.apply(database)
 
@@ -125,10 +109,7 @@ class Log:
             yield
             return
         # Read first: a head recorded after the view began would look like a log cut short.
-        try:
-            recorded = _parse_head(self._head_path.read_bytes())
-        except FileNotFoundError:
-            recorded = GENESIS
+        recorded = recorded_head(self._head_path)
         if self._at_rest and recorded.seq > self.head().seq:
             self._reopen()
         self.connection.execute("BEGIN")
@@ -143,18 +124,18 @@ class Log:
             self._reopen()
         if self._at_rest:
             raise Refusal(f"{self.path} cannot be written: the disk is full, or the run is read-only")
-        with _WriterLock(self._head_path) as descriptor:
-            self.connection.execute("BEGIN IMMEDIATE")
+        with self._writer_lock as descriptor:
+            self._execute("BEGIN IMMEDIATE")
             try:
                 # Nobody else can write until the commit, so this is asked only once.
                 self._data_version = self._ask_data_version()
-                line, self._appended = os.pread(descriptor, 256, 0), None
+                line, self._appended = os.pread(descriptor, LINE_BYTES, 0), None
                 if (line, self.revision()) != self._as_left:
-                    self._check_reaches(_parse_head(line))
+                    self._check_reaches(head_in(line))
                 yield
-                left = _head_line(self._appended or self.head()), self.revision()
+                left = line_of(self._appended or self.head()), self.revision()
                 # `commit()` would compile the statement anew each time.
-                self.connection.execute("COMMIT")
+                self._execute("COMMIT")
             finally:
                 self._data_version = None
                 self.connection.rollback()
@@ -169,7 +150,7 @@ class Log:
         return self._data_version or self._ask_data_version(), self.connection.total_changes
 
     def _ask_data_version(self) -> int:
-        return self.connection.execute("PRAGMA data_version").fetchone()[0]
+        return self._execute("PRAGMA data_version").fetchone()[0]
 
     def wal_bytes(self) -> int:
         with suppress(FileNotFoundError):
@@ -183,7 +164,7 @@ class Log:
         appends the readers have caught up, so a writer should call this while it has nothing to write.
         """
         if not self._at_rest and self.wal_bytes() > WAL_BYTES:
-            with _WriterLock(self._head_path):
+            with self._writer_lock:
                 self.connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
 
     def _check_reaches(self, recorded: Head) -> None:
@@ -206,7 +187,7 @@ class Log:
         """Add one event inside `writing()`."""
         records = _records()
         row = records.encode(previous, at, event)
-        self.connection.execute("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?)", row)
+        self._execute("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?)", row)
         self._appended = Head(row[0], row[5])
         return records.read_back(row)
 
@@ -234,11 +215,15 @@ class Log:
                 return
             after, size = Head(records[-1].seq, records[-1].hash), min(2 * size, BATCH_EVENTS)
 
+    def record_at(self, seq: int) -> "Record":
+        """Checked against the stored hash before it."""
+        return next(self.records(self.head_at(seq - 1)))
+
     def events_of(self, kinds: Sequence[str]) -> Iterator["Event"]:
-        """The events of these kinds, oldest first, each checked against the stored hash before it."""
-        query = f"SELECT seq FROM events WHERE kind IN ({', '.join('?' * len(kinds))}) ORDER BY seq"
-        for (seq,) in self.connection.execute(query, kinds):
-            yield next(self.records(self.head_at(seq - 1))).event
+        """The events of these kinds, oldest first."""
+        query = f"SELECT seq FROM events WHERE {kind_among(kinds)} ORDER BY seq"
+        for (seq,) in self.connection.execute(query):
+            yield self.record_at(seq).event
 
     def copy_to(self, path: Path) -> None:
         """Write a consistent copy of the log, with its own head."""
@@ -258,19 +243,6 @@ def _records():
 def _head(found: sqlite3.Cursor) -> Head:
     row = found.fetchone()
     return Head(row[0], row[1].decode(errors="replace")) if row else GENESIS
-
-
-def _head_line(head: Head) -> bytes:
-    # The number stands at both ends, so that a reader can tell a line that is half written.
-    return f"{head.seq:020} {head.hash} {head.seq:020}\n".encode()
-
-
-def _parse_head(line: bytes) -> Head:
-    try:
-        seq, digest, repeated = line.decode().split()
-    except ValueError:
-        return GENESIS
-    return Head(int(seq), digest) if seq == repeated and seq.isdecimal() and int(seq) < 2**63 else GENESIS
 
 
 def _open_mode(path: Path, create: bool) -> str:

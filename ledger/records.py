@@ -1,20 +1,22 @@
 """An event as it is stored: numbered, timed and chained to the one before."""
 
 import math
-from functools import cache
+from collections.abc import Callable
+from functools import cache, lru_cache
 from hashlib import sha256
 from typing import NamedTuple, get_args
 
 from pydantic import ValidationError
 from pydantic_core import to_json
 
-from .chain import GENESIS as GENESIS
-from .chain import Head as Head
+from .chain import Head
 from .errors import CorruptLog, Refusal
 from .events import Event
 
 EVENT_VERSION = 1
 _IN_ITS_OWN_COLUMN = {"kind"}
+# These repeat to the letter round after round, and an event is immutable, so it can be shared.
+_REPEATING_KINDS = ("observed", "observed_again", "worker_started", "pruned")
 
 Row = tuple[int, float, str, int, str, str]
 
@@ -29,6 +31,12 @@ class Record(NamedTuple):
 @cache
 def event_types() -> dict[str, type[Event]]:
     return {kind.model_fields["kind"].default: kind for kind in get_args(get_args(Event)[0])}
+
+
+@cache
+def _parser(kind: str) -> Callable[[str], Event]:
+    parse = event_types()[kind].__pydantic_validator__.validate_json
+    return lru_cache(32)(parse) if kind in _REPEATING_KINDS else parse
 
 
 def row_hash(previous: str, seq: int, at: float | str, kind: str, version: int, payload: str) -> str:
@@ -48,7 +56,7 @@ def read_back(row: Row) -> Record:
     """The event as a replay will see it, which proves that a row just encoded can be read."""
     seq, at, kind, _, payload, stored_hash = row
     try:
-        return Record(seq, at, event_types()[kind].__pydantic_validator__.validate_json(payload), stored_hash)
+        return Record(seq, at, _parser(kind)(payload), stored_hash)
     except ValidationError as error:
         raise _invalid(seq, kind, error) from None
 
@@ -61,19 +69,14 @@ def decode(previous: Head, rows: list[Row]) -> tuple[list[Record], Refusal | Non
     sound, problem = _check_chain(previous, rows)
     records: list[Record] = []
     types = event_types()
-    # Some events repeat to the letter round after round, and an event is immutable, so it can be shared.
-    latest: dict[str, tuple[str, Event]] = {}
     for seq, at, kind, version, payload, stored_hash in rows[:sound]:
         if version != EVENT_VERSION or kind not in types:
             newer = f"event {seq} ({kind}, version {version}) is from a newer release; upgrade Elver"
             return records, Refusal(newer)
-        parsed = latest.get(kind)
-        if not parsed or parsed[0] != payload:
-            try:
-                parsed = latest[kind] = payload, types[kind].__pydantic_validator__.validate_json(payload)
-            except ValidationError as error:
-                return records, _invalid(seq, kind, error)
-        records.append(tuple.__new__(Record, (seq, at, parsed[1], stored_hash)))
+        try:
+            records.append(tuple.__new__(Record, (seq, at, _parser(kind)(payload), stored_hash)))
+        except ValidationError as error:
+            return records, _invalid(seq, kind, error)
     return records, problem
 
 

@@ -1,13 +1,12 @@
 """What happened to a round after it ended: its candidate's approval, its acknowledgement, its files."""
 
-from collections.abc import Iterator
 from typing import Literal
 
 from ..ledger import events as ev
 from ..ledger.log import Log
 from ..ledger.values import Value
 from .retention import KINDS_HELD, needed_paths, round_folder
-from .search import Found, nearest
+from .search import nearest
 from .state import State
 
 
@@ -57,19 +56,12 @@ def approval_of(log: Log, state: State, candidate_sha256: str, ended_seq: int) -
 def acknowledgement_of(log: Log, ended_seq: int) -> Acknowledgement:
     """No round starts while an acknowledgement is owed, so the next one is this round's."""
     done = nearest(log, ev.Acknowledged, after=ended_seq)
-    failures = (
-        failure.event.detail
-        for failure in _each(log, ev.AcknowledgementFailed, ended_seq, done.seq if done else None)
-    )
+    failures: list[str] = []
+    failed = nearest(log, ev.AcknowledgementFailed, after=ended_seq)
+    while failed and not (done and done.seq < failed.seq):
+        failures.append(failed.event.detail)
+        failed = nearest(log, ev.AcknowledgementFailed, after=failed.seq)
     return Acknowledgement(unix=done.at if done else None, failures=tuple(failures))
-
-
-def _each(
-    log: Log, kind: type[ev.AcknowledgementFailed], after: int, until: int | None
-) -> Iterator[Found[ev.AcknowledgementFailed]]:
-    while (found := nearest(log, kind, after=after)) and (until is None or found.seq < until):
-        yield found
-        after = found.seq
 
 
 def fate_of(log: Log, state: State, path: str, index: int, ended_seq: int | None) -> FileFate:

@@ -4,13 +4,15 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import islice
 
+from ..ledger.chain import GENESIS, Head
 from ..ledger.errors import CorruptLog, Refusal
 from ..ledger.events import Event
 from ..ledger.log import Log, Revision
-from ..ledger.records import GENESIS, Head, Record
+from ..ledger.records import Record
 from . import tables, views
 from .fold import advance, fold
 from .rounds import Summary, summarise
+from .standing import outlasts, standing_of, stored_standing
 from .state import State
 from .steps import draft_of, frozen
 
@@ -54,12 +56,9 @@ class History:
             return None
         state = self._replay(recent, head.seq)
         # Someone may drop the tables under a running controller.
-        in_place = state and tables.are_in_place(connection, state.tally)
-        return (
-            (state, head)
-            if state and in_place and tables.holds_standing(connection, state, head.hash)
-            else None
-        )
+        if not state or not tables.are_in_place(connection, state.tally):
+            return None
+        return (state, head) if stored_standing(self.log) == standing_of(state) else None
 
     def _snapshot(self, name: tables.SnapshotName) -> tuple[State, Head] | None:
         """A stored state, if the log holds the event that it ends at."""
@@ -85,9 +84,12 @@ class History:
             # The last append's draft serves again, unless that append failed or someone else has written.
             (drafted, draft), self._draft = self._draft, (None, None)
             draft = draft if drafted is state else state and draft_of(state)
+            standing_is_due = False
             for event in events:
+                at = self._now()
+                standing_is_due = standing_is_due or not (draft and outlasts(event.kind, at, draft.at))
                 try:
-                    record = log.append(head, self._now(), event)
+                    record = log.append(head, at, event)
                     draft, summary = _project(draft, record)
                 except CorruptLog as illegal:
                     raise Refusal(f"nothing was recorded, because {illegal.problem}") from None
@@ -96,18 +98,24 @@ class History:
                 head = Head(record.seq, record.hash)
             assert draft
             state = frozen(draft, state)
-            tables.save_standing(log.connection, draft, head.hash)
             if not before.seq or head.seq // RECENT_STRIDE > before.seq // RECENT_STRIDE:
-                tables.save_snapshot(log.connection, "recent", state, head.hash)
+                self._save_recent(state, head)
+            elif standing_is_due:
+                tables.save_standing(log.connection, draft, head.hash)
             if (point := _verified_point(head.seq)) > _verified_point(before.seq):
-                verified = self._replay(self._snapshot("verified"), point) or fold(
-                    islice(log.records(), point)
-                )
-                tables.save_snapshot(log.connection, "verified", verified, log.head_at(point).hash)
+                self._save_verified(point)
             revision = log.revision()
         self._cached, self._cached_revision = (state, head), revision
         self._draft = state, draft
         return state
+
+    def _save_recent(self, state: State, head: Head) -> None:
+        tables.save_snapshot(self.log.connection, "recent", state, head.hash)
+        tables.save_standing(self.log.connection, state, head.hash)
+
+    def _save_verified(self, seq: int) -> None:
+        state = self._replay(self._snapshot("verified"), seq) or fold(islice(self.log.records(), seq))
+        tables.save_snapshot(self.log.connection, "verified", state, self.log.head_at(seq).hash)
 
     def rebuild(self) -> State:
         """Drop the projections and derive them again from the log."""
@@ -125,8 +133,7 @@ class History:
             if record.seq == point:
                 tables.save_snapshot(connection, "verified", frozen(draft), record.hash)
         if state := draft and frozen(draft):
-            tables.save_snapshot(connection, "recent", state, head.hash)
-            tables.save_standing(connection, state, head.hash)
+            self._save_recent(state, head)
         return state
 
     def verified_state(self) -> State:

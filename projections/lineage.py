@@ -9,10 +9,11 @@ from typing import Literal, NamedTuple
 
 from ..ledger import events as ev
 from ..ledger.errors import Refusal
+from ..ledger.kinds import kind_among
 from .history import History
 from .queries import RoundFilter, find_round, find_rounds, reading
 from .rounds import Summary
-from .search import nearest, record_at
+from .search import nearest
 from .views import WEIGHTS_KINDS
 
 SHORTEST_HASH = 8
@@ -46,7 +47,7 @@ class Step(NamedTuple):
 
 _INSTALL = f"SELECT {', '.join(Step._fields[:-2])} FROM installs WHERE seq = ?"
 _IMPORTED_INSTALLS = RoundFilter(outcomes=["installed"], imported=True)
-_WEIGHTS_EVENTS = f"FROM events WHERE kind IN {WEIGHTS_KINDS!r}"
+_WEIGHTS_EVENTS = f"FROM events WHERE {kind_among(WEIGHTS_KINDS)}"
 
 
 def lineage(history: History, name: str | None = None, last: int | None = None) -> list[Step]:
@@ -157,8 +158,8 @@ def _with_hash(connection: sqlite3.Connection, start: str) -> list[tuple[int, st
         f"SELECT seq, json_extract(payload, '$.weights.sha256') AS sha256 {_WEIGHTS_EVENTS}",
         """SELECT coalesce(last_seq, first_seq) AS seq, coalesce(installed_sha256, candidate_sha256) AS sha256
            FROM rounds""",
-        """SELECT seq, json_extract(payload, '$.trial.candidate_sha256') AS sha256 FROM events
-           WHERE kind IN ('held', 'rejected')""",
+        f"""SELECT seq, json_extract(payload, '$.trial.candidate_sha256') AS sha256 FROM events
+           WHERE {kind_among(["held", "rejected"])}""",
     )
     for place in places:
         query = f"SELECT * FROM ({place}) WHERE instr(sha256, ?) = 1 ORDER BY seq"
@@ -169,7 +170,7 @@ def _with_hash(connection: sqlite3.Connection, start: str) -> list[tuple[int, st
 
 def _step_at(history: History, seq: int, sha256: str) -> Step:
     log = history.log
-    record = record_at(log, seq)
+    record = log.record_at(seq)
     match event := record.event:
         case ev.OldRound() | ev.Abandoned():  # only an imported round can be abandoned with a candidate
             assert event.round is not None

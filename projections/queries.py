@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 from ..ledger.errors import Refusal
 from . import tables, views
 from .history import History
-from .rounds import Summary
+from .rounds import SUMMARY_COLUMNS, Summary
 
-SUMMARY_COLUMNS = tuple(Summary.model_fields)
+EVERYTHING = "1"
 
 
 class Table(NamedTuple):
@@ -43,8 +43,8 @@ class RoundFilter:
 class Conditions:
     """A WHERE clause whose values are all bound. A condition without a value is left out."""
 
-    def __init__(self) -> None:
-        self.sql = "1"
+    def __init__(self, sql: str = EVERYTHING) -> None:
+        self.sql = sql
         self.values: list[object] = []
 
     def add(self, sql: str, value: object) -> None:
@@ -76,7 +76,7 @@ def reading(history: History, index: int | None = None) -> Generator[sqlite3.Con
             yield connection
             return
         if not current:
-            _derive_rounds(connection, history.rounds())
+            _derive_rounds(history)
         views.define(connection, "temp")
         yield connection
         connection.rollback()
@@ -90,18 +90,11 @@ def _has_rows(history: History, index: int | None) -> bool:
     return tables.count_rounds(connection) == history.state().tally.count
 
 
-def _derive_rounds(connection: sqlite3.Connection, summaries: Sequence[Summary]) -> None:
-    connection.execute(
-        f'CREATE TEMP TABLE rounds ("index" INTEGER PRIMARY KEY, {_quoted(SUMMARY_COLUMNS[1:])})'
-    )
-    connection.executemany(
-        f"INSERT INTO temp.rounds VALUES ({', '.join('?' * len(SUMMARY_COLUMNS))})",
-        ([getattr(summary, name) for name in SUMMARY_COLUMNS] for summary in summaries),
-    )
-
-
-def _quoted(columns: Sequence[str]) -> str:
-    return ", ".join(f'"{name}"' for name in columns)
+def _derive_rounds(history: History) -> None:
+    connection, summaries = history.log.connection, history.rounds()
+    tables.create_rounds(connection, "temp")
+    for summary in summaries:
+        tables.save_summary(connection, summary)
 
 
 @contextmanager
@@ -119,7 +112,7 @@ def round_table(
                 (*where.values, wanted.last),
             ).fetchone()
             where.add('"index" > ?', newest_left_out and newest_left_out[0])
-        query = f'SELECT {_quoted(columns)} FROM rounds WHERE {where.sql} ORDER BY "index"'
+        query = f'SELECT {tables.quoted(columns)} FROM rounds WHERE {where.sql} ORDER BY "index"'
         with closing(connection.execute(query, where.values)) as cursor:
             yield Table(columns, _with_flags(cursor, columns))
 
@@ -153,10 +146,8 @@ def find_rounds(history: History, wanted: RoundFilter) -> list[Summary]:
 
 def find_round(history: History, index: int) -> Summary:
     with reading(history, index) as connection:
-        first, last = connection.execute(
-            'SELECT (SELECT min("index") FROM rounds), (SELECT max("index") FROM rounds)'
-        ).fetchone()
-        if first is None:
+        first, last = tables.first_and_last_round(connection)
+        if first is None or last is None:
             raise Refusal(f"there is no round {index}; the run has had none yet")
         if not first <= index <= last:
             raise Refusal(f"there is no round {index}; the rounds run from {first} to {last}")

@@ -52,6 +52,7 @@ class Summary(Value):
     floor: float | None = None
 
 
+SUMMARY_COLUMNS = tuple(Summary.model_fields)
 _BLANK = {name: field.default for name, field in Summary.model_fields.items()}
 _CHANGE_A_SUMMARY = frozenset(
     {"round_reserved", "job_submitted", "job_started", "found_uncertain", "open_round_imported"}
@@ -88,8 +89,10 @@ def summarise(attempt: Attempt | None, record: Record, after: State) -> Summary 
         fields |= _ended_by_operator(attempt) if attempt.is_imported else _ended(event, record.at, after)
     else:
         return None
-    summary = Summary.of_fields(_BLANK | fields)
-    return summary.but(evidence=evidence_class(summary)) if summary.last_seq else summary
+    fields = _BLANK | fields
+    if fields["last_seq"]:
+        fields["evidence"] = evidence_class(Summary.of_fields(fields))
+    return Summary.of_fields(fields)
 
 
 def _imported(old: ev.OldRound) -> Fields:

@@ -7,11 +7,12 @@ from itertools import islice
 from typing import Generic, NamedTuple, TypeVar
 
 from ..ledger.errors import Refusal
+from ..ledger.kinds import kind_among
 from ..ledger.log import Log
 from ..ledger.records import Record, event_types
 from ..ledger.values import Value
 from .history import History
-from .queries import Conditions, find_round
+from .queries import EVERYTHING, Conditions, find_round
 
 # A long read is made of short ones, so that a stalled pager does not hold the write-ahead log open.
 PAGE_EVENTS = 1000
@@ -56,10 +57,10 @@ def find_events(history: History, wanted: EventFilter, *, follow: bool = False) 
 
 
 def _conditions(wanted: EventFilter) -> Conditions:
-    where = Conditions()
-    where.among("kind", wanted.kinds)
-    if unknown := [kind for kind in where.values if kind not in event_types()]:
+    kinds = [wanted.kinds] if isinstance(wanted.kinds, str) else wanted.kinds
+    if unknown := [kind for kind in kinds if kind not in event_types()]:
         raise Refusal(f"there is no kind of event {unknown[0]!r}; there are {', '.join(event_types())}")
+    where = Conditions(kind_among(kinds) if kinds else EVERYTHING)
     where.add("at >= ?", wanted.since_unix)
     where.add("at < ?", wanted.until_unix)
     return where
@@ -70,15 +71,15 @@ def _span(history: History, wanted: EventFilter) -> tuple[int, int, bool]:
     with history.log.reading():
         head = history.log.head().seq
     if wanted.round is None:
-        return wanted.after_seq, head, False
+        return max(wanted.after_seq, 0), head, False
     summary = find_round(history, wanted.round)
     after = max(wanted.after_seq, summary.first_seq - 1)
     return after, summary.last_seq or head, summary.last_seq is not None
 
 
 def _matching(log: Log, where: Conditions, after: int, end: int) -> Iterator[Record]:
-    if where.values:
-        yield from (record_at(log, seq) for seq in _seqs(log, where, after, end))
+    if where.sql != EVERYTHING:
+        yield from map(log.record_at, _seqs(log, where, after, end))
         return
     while after < end:
         page: list[Record] = []
@@ -94,10 +95,6 @@ def _seqs(log: Log, where: Conditions, after: int, end: int, order: str = "") ->
     return [seq for (seq,) in log.connection.execute(query, (*where.values, after, end))]
 
 
-def record_at(log: Log, seq: int) -> Record:
-    return next(log.records(log.head_at(seq - 1)))
-
-
 def nearest(
     log: Log,
     kind: type[_Event],
@@ -107,15 +104,14 @@ def nearest(
     containing: str | None = None,
 ) -> Found[_Event] | None:
     """The last event of a kind before `before`, or without that the first one after `after`."""
-    where = Conditions()
-    where.add("kind = ?", kind.model_fields["kind"].default)
+    where = Conditions(kind_among([kind.model_fields["kind"].default]))
     where.add("seq > ?", after)
     where.add("seq < ?", before)
     where.add("instr(payload, ?)", containing)
     query = f"SELECT seq FROM events WHERE {where.sql} ORDER BY seq {'DESC' if before else ''} LIMIT 1"
     if not (row := log.connection.execute(query, where.values).fetchone()):
         return None
-    record = record_at(log, row[0])
+    record = log.record_at(row[0])
     assert isinstance(record.event, kind)
     return Found(record.seq, record.at, record.event)
 
@@ -126,5 +122,5 @@ def seq_at(log: Log, unix: float) -> int:
     with log.reading():
         if row := log.connection.execute(query, (unix,)).fetchone():
             return row[0]
-    began = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(record_at(log, 1).at))
+    began = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(log.record_at(1).at))
     raise Refusal(f"the run did not exist yet at that time; its log begins at {began}")

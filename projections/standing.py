@@ -5,10 +5,17 @@ longer than `status` may. Times stay numbers, since each reader shows them in it
 """
 
 import json
+import sqlite3
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ..ledger.log import Log
 
 if TYPE_CHECKING:
     from .state import Attempt, State
+
+# About two events in five. Each is a page less to sync.
+_UNSEEN_KINDS = frozenset({"observed_again", "install_intended", "prune_intended", "pruned"})
 
 
 class Standing(NamedTuple):
@@ -55,7 +62,7 @@ def standing_of(state: "State") -> Standing:
 
 
 def standing_fields(state: "State") -> dict[str, Any]:
-    """Every append stores these, and has no time to go through the tuple."""
+    """An append stores these, and has no time to go through the tuple."""
     policy, pace, attempt, seen = state.policy, state.pace, state.attempt, state.observation
     case, waiting, metric = state.data.case, state.awaiting_approval, state.recipe.metric
     return {
@@ -113,9 +120,23 @@ def operator_needed(state: "State") -> str | None:
     return None
 
 
-def decode(text: str) -> Standing | None:
-    """None if it is damaged, or has the fields of another release."""
-    try:
-        return Standing(**json.loads(text))
-    except (TypeError, ValueError):
-        return None
+def outlasts(kind: str, at: float, previous_at: float) -> bool:
+    """Whether such an event changes only `seq` and `at`. A clock that went back shortens the cooldown."""
+    return kind in _UNSEEN_KINDS and at >= previous_at
+
+
+def stored_standing(log: Log) -> Standing | None:
+    """Inside `log.reading()`. None if it is dropped, damaged, out of date, or of another log or release."""
+    with suppress(sqlite3.Error, TypeError, ValueError, OverflowError):
+        query = "SELECT hash, standing FROM state WHERE name = 'current'"
+        last_hash, text = log.connection.execute(query).fetchone()
+        standing = Standing(**json.loads(text))
+        if log.head_at(standing.seq) != (standing.seq, last_hash):
+            return None
+        query = "SELECT seq, at, kind FROM events WHERE seq > ? ORDER BY seq"
+        for seq, at, kind in log.connection.execute(query, (standing.seq,)):
+            if not outlasts(kind, at, standing.at):
+                return None
+            standing = standing._replace(seq=seq, at=at)
+        return standing
+    return None

@@ -5,7 +5,6 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from .standing import Standing, standing_of
-from .standing import operator_needed as operator_needed
 
 if TYPE_CHECKING:
     from .state import State
@@ -23,6 +22,7 @@ StateName = Literal[
 
 # The controller writes every ten seconds, whatever it waits for.
 SILENCE_LIMIT_SECONDS = 120
+_NO_CONTROLLER = "no controller is running; `elver run RUN` starts one"
 
 
 class Presence(NamedTuple):
@@ -112,7 +112,7 @@ def health_of(standing: Standing, presence: Presence, now: float) -> Health:
     """Waiting for a device, resting, and a pause that an operator asked for are all healthy."""
     if not presence.controller_alive:
         cause = f"; also, {standing.need}" if standing.need else ""
-        return Health("not_running", f"no controller is running; `elver run RUN` starts one{cause}")
+        return Health("not_running", _NO_CONTROLLER + cause)
     if presence.write_trouble:
         return Health("held_up", presence.write_trouble)
     # A controller that has just started has logged that, and may not have written a heartbeat yet.
@@ -174,7 +174,7 @@ def _activity(standing: Standing, markers: Mapping[str, str]) -> tuple[StateName
     if standing.lack_of_room:
         return "paused", f"{standing.lack_of_room}; the run goes on once there is room"
     if standing.controller in ("never", "error", "marker", "signal"):
-        return "stopped", "no controller is running; `elver run RUN` starts one"
+        return "stopped", _NO_CONTROLLER
     if standing.condition in ("storage", "blocked", "hours"):
         return "paused", standing.observed
     if standing.priority_case and standing.awaits_review:

@@ -5,34 +5,43 @@
 """
 
 import sqlite3
-from collections.abc import Iterator
-from operator import attrgetter
+from collections.abc import Iterator, Sequence
+from operator import itemgetter
 from typing import Literal
 
 from pydantic import ValidationError
 from pydantic_core import to_json
 
 from . import views
-from .rounds import Summary
+from .rounds import SUMMARY_COLUMNS, Summary
 from .standing import standing_fields
 from .state import State, Tally
 
 SnapshotName = Literal["recent", "verified"]
 
-_COLUMNS = tuple(Summary.model_fields)
 _STATE_COLUMNS = ("name", "hash", "standing", "state")
-_SAVE_SUMMARY = f"REPLACE INTO rounds VALUES ({', '.join('?' * len(_COLUMNS))})"
-_row_of = attrgetter(*_COLUMNS)
+_SAVE_SUMMARY = f"REPLACE INTO rounds VALUES ({', '.join('?' * len(SUMMARY_COLUMNS))})"
+_in_column_order = itemgetter(*SUMMARY_COLUMNS)
 
 
 def recreate(connection: sqlite3.Connection) -> None:
-    columns = ", ".join(f'"{name}"' for name in _COLUMNS[1:])
     connection.execute("DROP TABLE IF EXISTS state")
     connection.execute("DROP TABLE IF EXISTS rounds")
     connection.execute("CREATE TABLE state (name TEXT PRIMARY KEY, hash TEXT, standing TEXT, state TEXT)")
     connection.execute("INSERT INTO state (name) VALUES ('current')")
-    connection.execute(f'CREATE TABLE rounds ("index" INTEGER PRIMARY KEY, {columns})')
+    create_rounds(connection, "main")
     views.create(connection)
+
+
+def create_rounds(connection: sqlite3.Connection, schema: Literal["main", "temp"]) -> None:
+    """A table in `temp` hides the one in `main` from this connection."""
+    connection.execute(
+        f'CREATE TABLE {schema}.rounds ("index" INTEGER PRIMARY KEY, {quoted(SUMMARY_COLUMNS[1:])})'
+    )
+
+
+def quoted(columns: Sequence[str]) -> str:
+    return ", ".join(f'"{name}"' for name in columns)
 
 
 def load_snapshot(connection: sqlite3.Connection, name: SnapshotName) -> tuple[State, str] | None:
@@ -53,31 +62,25 @@ def save_snapshot(connection: sqlite3.Connection, name: SnapshotName, state: Sta
     connection.execute("REPLACE INTO state (hash, state, name) VALUES (?, ?, ?)", row)
 
 
-def _standing_row(state: State, last_hash: str) -> tuple[str, str]:
-    return last_hash, to_json(standing_fields(state)).decode()
-
-
 def save_standing(connection: sqlite3.Connection, state: State, last_hash: str) -> None:
-    row = _standing_row(state, last_hash)
+    row = last_hash, to_json(standing_fields(state)).decode()
     connection.execute("UPDATE state SET hash = ?, standing = ? WHERE name = 'current'", row)
 
 
-def holds_standing(connection: sqlite3.Connection, state: State, last_hash: str) -> bool:
-    query = "SELECT 1 FROM state WHERE name = 'current' AND hash = ? AND standing = ?"
-    return connection.execute(query, _standing_row(state, last_hash)).fetchone() is not None
-
-
 def save_summary(connection: sqlite3.Connection, summary: Summary) -> None:
-    connection.execute(_SAVE_SUMMARY, _row_of(summary))
+    connection.execute(_SAVE_SUMMARY, _in_column_order(vars(summary)))
 
 
 def holds_summary(connection: sqlite3.Connection, summary: Summary) -> bool:
-    same = " AND ".join(f'"{name}" IS ?' for name in _COLUMNS)
-    return connection.execute(f"SELECT 1 FROM rounds WHERE {same}", _row_of(summary)).fetchone() is not None
+    same = " AND ".join(f'"{name}" IS ?' for name in SUMMARY_COLUMNS)
+    return (
+        connection.execute(f"SELECT 1 FROM rounds WHERE {same}", _in_column_order(vars(summary))).fetchone()
+        is not None
+    )
 
 
 def summary_of(row: tuple[object, ...]) -> Summary:
-    fields = dict(zip(_COLUMNS, row, strict=True))
+    fields = dict(zip(SUMMARY_COLUMNS, row, strict=True))
     return Summary.model_construct(None, **fields | {"imported": bool(fields["imported"])})
 
 
@@ -90,12 +93,18 @@ def count_rounds(connection: sqlite3.Connection) -> int:
     return connection.execute("SELECT count(*) FROM rounds").fetchone()[0]
 
 
+def first_and_last_round(connection: sqlite3.Connection) -> tuple[int, int] | tuple[None, None]:
+    query = 'SELECT (SELECT min("index") FROM rounds), (SELECT max("index") FROM rounds)'
+    return connection.execute(query).fetchone()
+
+
 def are_in_place(connection: sqlite3.Connection, tally: Tally) -> bool:
     """Whether both tables have today's columns, and hold the first round and the last."""
-    if (_columns(connection, "state"), _columns(connection, "rounds")) != (_STATE_COLUMNS, _COLUMNS):
-        return False
-    ends = connection.execute('SELECT (SELECT min("index") FROM rounds), (SELECT max("index") FROM rounds)')
-    return ends.fetchone() == (tally.first, tally.last)
+    return (
+        _columns(connection, "state") == _STATE_COLUMNS
+        and _columns(connection, "rounds") == SUMMARY_COLUMNS
+        and first_and_last_round(connection) == (tally.first, tally.last)
+    )
 
 
 def _columns(connection: sqlite3.Connection, table: str) -> tuple[str, ...]:

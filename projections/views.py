@@ -5,6 +5,8 @@ A view may gain columns at its end; it never loses or renames one.
 
 import sqlite3
 
+from ..ledger.kinds import CREATE_INDEX, INDEX, kind_among
+
 WEIGHTS_KINDS = ("run_created", "installed", "rolled_back", "weights_adopted")
 _RESERVATIONS = ("round_reserved", "fit_reserved", "rollback_reserved", "approval_reserved")
 _ENDS_OF_A_WAIT = ("observed", "resumed", "reconfigured", *_RESERVATIONS)
@@ -81,7 +83,7 @@ LEFT JOIN events held ON held.seq =
 LEFT JOIN events worker ON worker.seq =
   CASE e.kind WHEN 'installed' THEN {_last(_among("worker_started"), "coalesce(held.seq, e.seq)")} END
 LEFT JOIN events training ON training.seq = {_last(_among(*_RESERVATIONS), "worker.seq")}
-WHERE e.{_among(*WEIGHTS_KINDS)}"""
+WHERE {kind_among(WEIGHTS_KINDS, "e")}"""
 
 _GENERATIONS = f"""
 SELECT {_field("generation_sha256")} AS generation_sha256, min(seq) AS seq, {_utc("min(at)")} AS utc,
@@ -105,7 +107,7 @@ SELECT seq, {_utc()} AS utc,
   CASE kind {" ".join(f"WHEN '{kind}' THEN {action}" for kind, action in _ACTIONS.items())} END AS action,
   {_field("user")} AS user, coalesce({", ".join(map(_field, _SUBJECTS))}) AS subject,
   nullif({_field("note")}, '') AS note
-FROM events e WHERE {_among(*_ACTIONS)} AND {_field("user")} IS NOT NULL"""
+FROM events e WHERE {kind_among(list(_ACTIONS), "e")} AND {_field("user")} IS NOT NULL"""
 
 _CASES = f"""
 SELECT r.priority_case, r."index" AS round, {_utc("r.reserved_unix")} AS utc, r.outcome, r.reason,
@@ -131,7 +133,7 @@ SELECT seq, utc, user, config_sha256, name, value, previous FROM (
     lag(setting.value, 1, CASE e.kind WHEN 'reconfigured' THEN setting.value END)
       OVER (PARTITION BY setting.key ORDER BY e.seq) AS previous
   FROM events e, json_each(e.payload, '$.policy') setting
-  WHERE e.{_among("run_created", "reconfigured")}
+  WHERE {kind_among(["run_created", "reconfigured"], "e")}
 ) WHERE kind = 'run_created' OR value IS NOT previous"""
 
 VIEWS = {
@@ -148,7 +150,8 @@ VIEWS = {
 
 
 def create(connection: sqlite3.Connection) -> None:
-    connection.execute("CREATE INDEX IF NOT EXISTS events_kind ON events (kind)")
+    connection.execute(f"DROP INDEX IF EXISTS {INDEX}")
+    connection.execute(CREATE_INDEX)
     define(connection, "main")
 
 

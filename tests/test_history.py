@@ -11,8 +11,10 @@ from pydantic import ValidationError
 from elver.ledger import events as ev
 from elver.ledger import records
 from elver.ledger.errors import CorruptLog, Refusal
+from elver.ledger.records import event_types
 from elver.projections.fold import evolve, fold
 from elver.projections.history import RECENT_STRIDE, VERIFIED_STRIDE
+from elver.projections.standing import outlasts, standing_of, stored_standing
 from elver.projections.state import State
 from elver.trainer.reading.vitals import read_status
 from elver.trainer.run import Run
@@ -199,6 +201,31 @@ def test_the_fold_is_pure_and_gives_the_same_state_in_one_go_or_event_by_event(t
     assert [State.model_validate_json(text) for text in texts] == states
     with pytest.raises(ValidationError, match="frozen"):
         states[-1].pace.next_round = 0
+    unseen = set()
+    for before, record, after in zip(states, records[1:], states[1:], strict=False):
+        if outlasts(record.event.kind, record.at, before.at):
+            unseen.add(record.event.kind)
+            assert standing_of(after) == standing_of(before)._replace(seq=record.seq, at=record.at)
+    assert unseen == {kind for kind in event_types() if outlasts(kind, 0, 0)}
+
+
+@pytest.mark.parametrize("seconds", [1, -0.5])
+def test_the_standing_is_right_after_events_that_it_does_not_show(world, seconds):
+    history, again = world.run.history, ev.ObservedAgain(count=1)
+    for events in ([again], [ev.FloorMoved(floor=50), again], [again], [again]):
+        world.clock.unix += seconds
+        state = history.append(*events)
+        assert stored_standing(history.log) == standing_of(state)
+
+
+@pytest.mark.parametrize(
+    ("event", "seconds"), [(ev.FloorMoved(floor=50), 1), (ev.ObservedAgain(count=1), -1)]
+)
+def test_a_standing_that_missed_a_change_is_not_used(world, event, seconds):
+    log, at = world.run.history.log, world.state.at + seconds
+    with log.writing():
+        log.append(log.head(), at, event)
+    assert stored_standing(log) is None
 
 
 def test_an_altered_summary_of_an_open_round_is_found(make_world):

@@ -12,9 +12,10 @@ import pytest
 from pydantic import ValidationError
 
 from elver.ledger import events as ev
+from elver.ledger.chain import GENESIS
 from elver.ledger.errors import CorruptLog, Refusal
 from elver.ledger.log import FORMAT, Log
-from elver.ledger.records import GENESIS, decode, encode, event_types, read_back, row_hash
+from elver.ledger.records import decode, encode, event_types, read_back, row_hash
 from elver.ledger.values import Reading, Trial, Weights
 from support.world import EFFORT
 
@@ -107,6 +108,15 @@ def test_a_removed_event_is_found_even_at_the_end(log, raw, seq, problem):
     with pytest.raises(CorruptLog, match=problem) as caught, log.reading():
         list(log.records())
     assert caught.value.seq == seq
+
+
+def test_text_after_the_recorded_head_does_not_hide_a_cut(log, raw):
+    with log.path.with_suffix(".head").open("a") as file:
+        file.write("left by an editor\n")
+    raw.executescript("DROP TRIGGER events_no_delete; DELETE FROM events WHERE seq = 3")
+    for transaction in (log.reading, log.writing):
+        with pytest.raises(CorruptLog, match="cut short"), transaction():
+            pass
 
 
 def test_a_failed_transaction_leaves_no_event(log):

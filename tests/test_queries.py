@@ -165,6 +165,20 @@ def test_events_are_filtered(world, monkeypatch):
     assert [e["round"] for e in events(world, "--kind", "installed", "--last", 2)] == [5, 7]
     kinds = [event["kind"] for event in events(world, "--round", 1)]
     assert kinds == ["round_reserved", "worker_started", "rejected"]
+    with Audit(world.root) as audit:
+        assert list(audit.events(EventFilter(after_seq=-1))) == list(audit.events())
+
+
+def test_rare_events_are_found_through_the_index(world):
+    with Audit(world.root) as audit:
+        connection, statements = audit.history.log.connection, []
+        connection.set_trace_callback(statements.append)
+        audit.story(5), audit.lineage(), list(audit.events(EventFilter(kinds=["held", "installed"])))
+        connection.set_trace_callback(None)
+        searches = [sql for sql in statements if "events.kind !=" in sql]
+        assert len(searches) > 5
+        for sql in (*searches, *(f"SELECT * FROM {view}" for view in ("installs", "operations", "settings"))):
+            assert "INDEX events_kind" in str(connection.execute(f"EXPLAIN QUERY PLAN {sql}").fetchall()), sql
 
 
 def test_following_yields_each_new_event_once_and_ends_with_its_round(make_world):

@@ -11,8 +11,8 @@ from ..ledger.records import Record
 from ..projections import replay
 from ..projections.history import History
 from ..projections.lineage import Step, lineage
-from ..projections.queries import SUMMARY_COLUMNS, RoundFilter, Table, find_rounds, round_table
-from ..projections.rounds import Summary
+from ..projections.queries import RoundFilter, Table, find_rounds, round_table
+from ..projections.rounds import SUMMARY_COLUMNS, Summary
 from ..projections.search import EventFilter, find_events, seq_at
 from .reading.vitals import open_log
 

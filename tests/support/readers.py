@@ -1,7 +1,6 @@
 """Processes that query a run without pause, and one whose single query never ends."""
 
 import itertools
-import json
 import select
 import sqlite3
 import subprocess
@@ -52,6 +51,7 @@ def _told_to_stop():
 
 def _query_without_pause(path):
     from elver.ledger.log import Log
+    from elver.projections.standing import stored_standing
 
     log = Log(path)
     for number in itertools.count(1):
@@ -60,12 +60,10 @@ def _query_without_pause(path):
             log.close()
             log = Log(path)
         with log.reading():
-            query = log.connection.execute
-            outcomes = dict(query("SELECT outcome, count(*) FROM summaries GROUP BY 1"))
-            last_hash, text = query("SELECT hash, standing FROM state WHERE name = 'current'").fetchone()
-            standing = json.loads(text)
-            assert (standing["seq"], last_hash) == log.head()
-            assert standing["next_round"] + (standing["open_round"] is not None) == sum(outcomes.values())
+            outcomes = dict(log.connection.execute("SELECT outcome, count(*) FROM summaries GROUP BY 1"))
+            standing = stored_standing(log)
+            assert standing.seq == log.head().seq
+            assert standing.next_round + (standing.open_round is not None) == sum(outcomes.values())
         if number == 1:
             print("reading", flush=True)
         if _told_to_stop():

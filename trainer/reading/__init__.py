@@ -1,1 +1,1 @@
-"""What the reading commands work out from a run. Nothing here takes a lock or writes."""
+"""What the reading commands work out from a run. Nothing here writes, or waits for a lock."""

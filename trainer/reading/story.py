@@ -20,7 +20,7 @@ from ...projections.history import History
 from ...projections.queries import find_round, reading
 from ...projections.retention import round_folder, state_file, weights_file
 from ...projections.rounds import Summary
-from ...projections.search import EventFilter, find_events, nearest
+from ...projections.search import EventFilter, Found, find_events, nearest
 from ...projections.state import State
 from ..gates import Gates
 from .gate_numbers import GateNumbers, gate_numbers
@@ -63,7 +63,7 @@ def _told(log: Log, state: State, story: Story, records: Sequence[Record]) -> St
     ending = _last(records, ev.Ending)
     scored = ending if isinstance(ending, ev.Installed | ev.Held | ev.Rejected) else None
     tried = scored or _last(records, ev.InstallIntended)
-    configuration, metric = _in_force(log, story.first_seq)
+    configured, metric = _in_force(log, story.first_seq)
     story = story.but(
         metric=metric,
         reading=reservation.reading,
@@ -73,14 +73,14 @@ def _told(log: Log, state: State, story: Story, records: Sequence[Record]) -> St
         trial=tried and tried.trial,
     )
     if story.trial:
-        moved = nearest(log, ev.FloorMoved, after=configuration[0], before=records[-1].seq)
+        moved = nearest(log, ev.FloorMoved, after=configured.seq, before=records[-1].seq)
         gates = Gates.model_construct(
             metric=metric,
-            floor=(moved.event if moved else configuration[1]).floor,
+            floor=(moved.event if moved else configured.event).floor,
             carrying=story.plan == "carry",
             priority=reservation.case is not None,
         )
-        numbers = gate_numbers(gates, story.trial, configuration[1].policy.dev, story.reason)
+        numbers = gate_numbers(gates, story.trial, configured.event.policy.dev, story.reason)
         story = story.but(gates=tuple(numbers))
     if scored and reservation.case:
         story = story.but(acknowledgement=acknowledgement_of(log, records[-1].seq))
@@ -94,8 +94,8 @@ def _last(records: Sequence[Record], kind: type[_Event]) -> _Event | None:
     return next((record.event for record in reversed(records) if isinstance(record.event, kind)), None)
 
 
-def _in_force(log: Log, seq: int) -> tuple[tuple[int, ev.Configuration], Metric]:
-    """The settings, with the event that set them, and the metric."""
+def _in_force(log: Log, seq: int) -> tuple[Found[ev.RunCreated] | Found[ev.Reconfigured], Metric]:
+    """The event that set the settings, and the metric."""
     created = nearest(log, ev.RunCreated)
     assert created
     configured = nearest(log, ev.Reconfigured, before=seq) or created
@@ -105,7 +105,7 @@ def _in_force(log: Log, seq: int) -> tuple[tuple[int, ev.Configuration], Metric]
         nearest(log, ev.Reconfigured, before=seq, containing='"recipe":{"metric":'),
     )
     recipes = {found.seq: found.event.recipe for found in declarations if found and found.event.recipe}
-    return (configured.seq, configured.event), recipes[max(recipes)].metric
+    return configured, recipes[max(recipes)].metric
 
 
 def _paths(story: Story, ending: ev.Ending | None) -> Iterator[str]:

@@ -2,13 +2,12 @@
 
 import json
 import os
-import sqlite3
 from contextlib import closing, suppress
 from pathlib import Path
 
 from ...ledger.errors import Refusal
 from ...ledger.log import Log
-from ...projections.standing import Standing, decode, standing_of
+from ...projections.standing import Standing, standing_of, stored_standing
 from ...projections.status import Health, Presence, Status, health_of, status_of
 from ..clock import Clock
 from ..files import disk, locks
@@ -29,8 +28,8 @@ def read_health(folder: Path, clock: Clock | None = None) -> Health:
 
 
 def _look_at(folder: Path) -> tuple[Standing, Presence]:
-    with closing(open_log(folder)) as log:
-        standing = _stored_standing(log) or _derived_standing(log)
+    with closing(open_log(folder)) as log, log.reading():
+        standing = stored_standing(log) or _derived_standing(log)
     return standing, presence(log.path.parent, standing)
 
 
@@ -40,15 +39,6 @@ def open_log(folder: Path, *, create: bool = False) -> Log:
         raise Refusal(f"{folder} is not a run folder: it has no {LEDGER_FILE}. `elver init` makes one")
     refuse_network_volume(root)
     return Log(root / LEDGER_FILE, create=create)
-
-
-def _stored_standing(log: Log) -> Standing | None:
-    """Only if it was stored with the log's last event. `reading` refuses a log that was cut short."""
-    with log.reading(), suppress(sqlite3.OperationalError):  # the projections may have been dropped
-        row = log.connection.execute("SELECT hash, standing FROM state WHERE name = 'current'").fetchone()
-        if row and (standing := decode(row[1])) and log.head() == (standing.seq, row[0]):
-            return standing
-    return None
 
 
 def _derived_standing(log: Log) -> Standing:
