@@ -106,11 +106,11 @@ class Log(Input):
     @cached_property
     def run(self) -> Path:
         kept = self.place.kept(f"log-{self.events}", lambda root: generate_run(root, events=self.events))
-        # Rows change the run, so they get a copy. A start brings its stored projections up to date.
-        shutil.copytree(kept, self.folder)
-        (self.folder / "STOP").touch()
-        elver("run", self.folder)
-        (self.folder / "STOP").unlink()
+        # A start brings the stored projections up to date, if another version of Elver made them.
+        (kept / "STOP").touch()
+        elver("run", kept)
+        (kept / "STOP").unlink()
+        shutil.copytree(kept, self.folder)  # rows change the run
         os.sync()
         return self.folder
 
