@@ -6,18 +6,33 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from elver.ledger.errors import Refusal
+from elver.recipes.finding import find_reader
 from elver.recipes.parser.reader import TreeReader
 from elver.trainer.controller import Blocked
-from elver.trainer.data import adding, custody, index, listing, retracting
+from elver.trainer.data import adding, custody, database, index, listing, retracting
 from elver.trainer.data.store import AnnotationStore
 from elver.trainer.run import Run
-from support.annotations import DEV, TRAIN, TREE_RUN, add, asked, elver, refused, trained_on, tree, write
+from elver.trainer.worker.examples import training_examples
+from support.annotations import (
+    DEV,
+    TRAIN,
+    TREE_RUN,
+    add,
+    asked,
+    elver,
+    labels,
+    refused,
+    trained_on,
+    tree,
+    write,
+)
 from support.desk import done, edit_config, step
 from support.in_process import call
 from support.oracle import generation_of
@@ -150,7 +165,7 @@ def test_a_like_sentence_that_is_also_number_one_replaces_nothing(world):
 
 def test_a_retracted_example_takes_its_older_versions_along_and_can_be_added_again(world):
     add(world, tree(CAT, "obj"))
-    assert elver(world, "data retract", "cat") == "Retracted 1 example.\n"
+    assert elver(world, "data retract", "cat").startswith("Retracted 1 example.\nNothing is erased")
     assert trained_on(world) == [(DOG, "dep")]
     assert [example["id"] for example in asked(world, "data list")] == ["dog"]
     assert [e["state"] for e in asked(world, "data list", "--all")] == ["retracted", "active", "retracted"]
@@ -248,7 +263,8 @@ def test_a_new_dev_set_changes_what_is_a_leak(world):
     assert trained_on(world) == BASE
 
 
-def test_retractions_follow_a_recipe_whose_input_keys_change(make_world, tmp_path):
+def test_retractions_follow_a_recipe_whose_input_keys_change(make_world, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=":")
     recipe = tmp_path / "recipe.py"
     source = "from support.world import Lines\nclass Mine(Lines):\n def input_key(self, e): return e[0] * {}"
     recipe.write_text(source.format(1) + "\nclass Other(Mine):\n def input_key(self, e): return e[0] * 2")
@@ -258,8 +274,12 @@ def test_retractions_follow_a_recipe_whose_input_keys_change(make_world, tmp_pat
     before = generation(world)
     edit_config(world.root, recipe=f"{recipe}:Other")
     done(world, "reconfigure")
-    assert [example["text"] for example in asked(world, "data list", "--file", "1")] == ["bb"]
+    assert generation(world) == before
+    world.play(81)
     assert generation(world) != before
+    trained = training_examples(find_reader(f"{recipe}:Other"), world.worker.trainings[-1].dataset).examples
+    assert "b=1" in trained and "a=1" not in trained
+    assert [example["text"] for example in asked(world, "data list", "--file", "1")] == ["bb"]
 
 
 def test_adds_beside_each_other_and_beside_the_controller_all_count(world):
@@ -330,12 +350,45 @@ def test_an_add_to_a_parsers_store_loads_neither_torch_nor_sqlite_utils(world):
     assert not {"torch", "sqlite_utils"} & set(result.stderr.split())
 
 
-def test_a_later_file_that_repeats_a_cases_annotation_leaves_it_urgent(world, tmp_path):
+@pytest.mark.parametrize("later", [(FISH, "dep"), (FISH, "obj"), (FISH + "s", "obj")])
+def test_a_cases_example_stays_urgent_when_a_later_file_repeats_relabels_or_mends_it(world, later):
     elver(world, "priority add", "wrong", "--id", "T")
-    elver(world, "priority attach", "T", write(world, tree(FISH)))
-    add(world, tree(FISH), tree("cows eat grass"))
-    assert trained_on(world) == with_base((FISH, "dep"), ("cows eat grass", "dep"))
-    assert [file.urgent for file in AnnotationStore(world.root).export(tmp_path, "T").files] == [True, False]
+    elver(world, "priority attach", "T", write(world, tree(FISH, id="fish"), tree("ants march")))
+    add(world, tree(*later, id="fish"), tree("cows eat grass"), tree(DEV))
+    assert trained_on(world) == with_base(later, ("ants march", "dep"), ("cows eat grass", "dep"))
+    chosen = select(world.worker.trainings[-1].dataset)
+    assert labels(chosen.examples[at] for at in chosen.urgent) == [("ants march", "dep"), later]
+    assert chosen.left_out == 1
+
+
+def test_a_case_awaits_review_once_its_mended_example_is_retracted(world):
+    elver(world, "priority add", "wrong", "--id", "T")
+    elver(world, "priority attach", "T", write(world, tree(FISH, id="fish")))
+    add(world, tree(FISH + "s", id="fish"))
+    elver(world, "data retract", "fish")
+    assert [case["state"] for case in asked(world, "priority list")] == ["awaiting_review"]
+
+
+def test_a_half_read_listing_holds_no_add_up(world, monkeypatch):
+    monkeypatch.setattr(database, "BUSY_SECONDS", 0)
+    add(world, tree(FISH))
+    listed = listing.examples(world.run)
+    assert next(listed).text == CAT
+    assert add(world, tree("one more")) == {"new": 1}
+    assert [example.text for example in listed] == [DOG, FISH]
+
+
+@pytest.mark.parametrize("private", ["new.conllu", "train.conllu"])
+def test_the_store_is_closed_once_it_holds_a_private_files_text(world, private):
+    world.root.chmod(0o755)
+    file, store = write(world, tree(FISH)), world.root / "annotations.db"
+    elver(world, "data add", file)
+    assert store.stat().st_mode & 0o004
+    write(world, tree("a secret"))
+    (file if private == file.name else world.root / private).chmod(0o600)
+    elver(world, "data add", file)
+    assert store.stat().st_mode & 0o077 == 0
+    assert ((world.root / "annotations").stat().st_mode & 0o077 == 0) == (private == file.name)
 
 
 def test_users_text_is_shown_and_not_obeyed(world):

@@ -15,6 +15,7 @@ from .comparing import Comparison, compare
 from .entries import Contents
 from .files import File, keep, last_number, stored_name
 from .index import Index, insert_entries
+from .privacy import keep_private
 
 
 class Added(Value):
@@ -96,6 +97,7 @@ def read_incoming(index: Index, path: Path, witnesses: Mapping[str, Path] | None
 def keep_copies(root: Path, incoming: Incoming) -> None:
     """Before the commit that names them."""
     db.mark_used(root)
+    keep_private(root, incoming.origins.values(), (root / db.DATABASE, root / db.FILES))
     for stored, origin in incoming.origins.items():
         keep(root, origin, stored)
 

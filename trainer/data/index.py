@@ -4,7 +4,8 @@ import hashlib
 import json
 import sqlite3
 from collections.abc import Generator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from functools import cached_property
 from pathlib import Path
 
 from ...ledger.errors import Refusal
@@ -13,6 +14,7 @@ from ..run import Run
 from . import database as db
 from .entries import Entry, Scanner
 from .files import File, damage_of, files_in_force
+from .privacy import keep_private
 
 # Less than this is read in a moment by whichever command needs it first.
 LARGE_TRAINING_BYTES = 2**20
@@ -43,41 +45,60 @@ def changing(run: Run) -> Generator[sqlite3.Connection]:
 class Index:
     def __init__(self, run: Run) -> None:
         require_store(run)
-        state, hashes = run.state(), inputs.Hashes()
-        policy = state.policy
+        state = run.state()
+        policy = self._policy = state.policy
         self._run, self.scanner = run, Scanner(run.root, state)
-        sources = inputs.recipe_sources(run.root, policy, state.recipe.sources, hashes)
+        sources = inputs.recipe_sources(run.root, policy, state.recipe.sources, inputs.Hashes())
         basis = [policy.recipe, policy.options, sources, state.pins.model_dump(), policy.witnesses]
         self._basis = hashlib.sha256(json.dumps(basis, sort_keys=True).encode()).hexdigest()
-        self._train = [
-            File(place - len(policy.train), name, hashes.of(run.root / name))
-            for place, name in enumerate(policy.train)
+
+    @cached_property
+    def _train(self) -> list[File]:
+        names, hashes = self._policy.train, inputs.Hashes()
+        return [
+            File(place - len(names), name, hashes.of(self._run.root / name))
+            for place, name in enumerate(names)
         ]
+
+    def fits_recipe(self) -> bool:
+        """Whether the stored index, if one was made, is of today's recipe, scored sets and witnesses."""
+        if not db.exists(self._run.root):
+            return True
+        with db.connected(self._run.root) as database:
+            return _basis_of(database) in ("", self._basis)
 
     @contextmanager
     def changing(self) -> Generator[sqlite3.Connection]:
+        root = self._run.root
         with changing(self._run) as database:
+            keep_private(root, (root / file.name for file in self._train), [root / db.DATABASE])
             self._refresh(database)
             yield database
 
     @contextmanager
+    def current(self) -> Generator[sqlite3.Connection]:
+        """For reading only. Where there is no store, or a stale one is read-only, it is made in memory."""
+        with ExitStack() as opened:
+            stored = opened.enter_context(db.connected(self._run.root)) if db.exists(self._run.root) else None
+            if stored and not self._is_stale(stored):
+                yield stored
+            elif stored and self._run.is_writable():
+                with self.changing():
+                    pass
+                yield stored
+            else:
+                copy = opened.enter_context(closing(db.in_memory(stored)))
+                self._refresh(copy)
+                yield copy
+
+    @contextmanager
     def copied(self) -> Generator[sqlite3.Connection]:
-        """An up-to-date copy in memory, which holds nobody up and creates no store."""
-        root = self._run.root
-        if db.exists(root):
-            with db.connected(root) as database:
-                stale, copy = self._is_stale(database), db.in_memory(database)
-            if stale and self._run.is_writable():
-                with self.changing() as database:
-                    database.backup(copy)
-        else:
-            copy = db.in_memory()
-        with closing(copy):
-            self._refresh(copy)
+        """For trying a change out, which then holds nobody up."""
+        with self.current() as database, closing(db.in_memory(database)) as copy:
             yield copy
 
     def _has_basis(self, database: sqlite3.Connection) -> bool:
-        return database.execute("SELECT basis FROM store").fetchone()[0] == self._basis
+        return _basis_of(database) == self._basis
 
     def _is_stale(self, database: sqlite3.Connection) -> bool:
         cached = [file for file in files_in_force(database) if file.number < 0]
@@ -114,6 +135,10 @@ class Index:
         if file.witnesses is not None:
             witnesses = {name: folder / stored for name, stored in file.witnesses.items()}
         return self.scanner.scan(folder / file.stored, witnesses).entries
+
+
+def _basis_of(database: sqlite3.Connection) -> str:
+    return database.execute("SELECT basis FROM store").fetchone()[0]
 
 
 def insert_entries(database: sqlite3.Connection, file: File, entries: Sequence[Entry]) -> None:

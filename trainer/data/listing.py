@@ -10,7 +10,7 @@ from ...ledger.values import Value
 from ...recipes.selection import count_new
 from ..files.snapshots import read_listing
 from ..run import Run
-from .database import GONE
+from .database import GONE, reading
 from .files import sha256_of
 from .index import Index
 from .retracting import key_text
@@ -71,16 +71,19 @@ def examples(
         "id = :id": example_id is not None,
     }
     where = " AND ".join(condition for condition, wanted in conditions.items() if wanted) or "TRUE"
-    query = f"""SELECT id, key, state, {_KIND}, iif(number > 0, number, NULL), name, caption
+    # Through a temporary table, so that no writer waits for a slow reader, and memory does not grow.
+    query = f"""CREATE TEMP TABLE listed AS
+                SELECT id, key, state, {_KIND}, iif(number > 0, number, NULL), name, caption
                 FROM standing JOIN files ON number = file WHERE {where} ORDER BY file, position"""
-    with Index(run).copied() as database:
-        for name, key, *rest in database.execute(query, {"file": file, "id": example_id}):
+    with Index(run).current() as database:
+        database.execute(query, {"file": file, "id": example_id})
+        for name, key, *rest in database.execute("SELECT * FROM listed ORDER BY rowid"):
             yield Listed(name, key_text(key), *rest)
 
 
 def overview(run: Run) -> Overview:
     states, fingerprints = defaultdict[int, Counter[str]](Counter), list[int]()
-    with Index(run).copied() as database:
+    with Index(run).current() as database, reading(database):
         for file, state, fingerprint in database.execute("SELECT file, state, fingerprint FROM standing"):
             states[file][state] += 1
             if state == "active":

@@ -11,6 +11,7 @@ from ..run import Run, operator
 from . import database as db
 from .files import File, added_files, last_number
 from .index import Index, changing
+from .store import case_examples
 
 
 def key_text(key: int) -> str:
@@ -35,15 +36,16 @@ def retract(run: Run, ids: Sequence[str] = (), like: Sequence[Path] = (), note: 
         )
         if not database.execute("SELECT 1 FROM standing WHERE state = 'active' LIMIT 1").fetchone():
             raise Refusal("that would leave nothing to train on; add other data first")
-        database.execute(
-            """UPDATE cases SET state = 'awaiting_review' WHERE state = 'reviewed' AND NOT EXISTS (
-                   SELECT 1 FROM files JOIN offered ON file = files.number
-                   WHERE case_id = cases.id AND excluded IS NULL AND removal IS NOT 'retracted'
-               )"""
-        )
+        _reopen_emptied_cases(database)
         db.begin_generation(database)
         db.mark_used(run.root)
     return count
+
+
+def _reopen_emptied_cases(database: sqlite3.Connection) -> None:
+    for (case,) in database.execute("SELECT id FROM cases WHERE state = 'reviewed'").fetchall():
+        if not case_examples(database, case):
+            database.execute("UPDATE cases SET state = 'awaiting_review' WHERE id = ?", (case,))
 
 
 def _present(database: sqlite3.Connection, keys: set[int]) -> list[int]:
@@ -80,9 +82,7 @@ def retract_files(run: Run, names: Sequence[str]) -> list[File]:
         files = {file.number: file for name in names for file in [_file_named(added_files(database), name)]}
         for file in files.values():
             take_out(database, file, run.clock.now())
-            database.execute(
-                "UPDATE cases SET state = 'awaiting_review' WHERE id = ? AND state = 'reviewed'", (file.case,)
-            )
+        _reopen_emptied_cases(database)
     return list(files.values())
 
 
