@@ -142,6 +142,17 @@ def test_a_report_replaces_nothing_but_a_page(make_world, name):
     done(world, "verify")
 
 
+def test_a_report_replaces_an_earlier_report_privately_and_never_a_users_page(make_world, tmp_path):
+    world, path = make_world(), tmp_path / "index.html"
+    path.write_text("<title>Mine</title>")
+    assert "no report of Elver's" in refused(world, "report", "-o", path)
+    assert path.read_text() == "<title>Mine</title>"
+    path.write_bytes(report_page.render_report(world.run) + b"earlier")
+    path.chmod(0o600)
+    done(world, "report", "-o", path)
+    assert not path.read_bytes().endswith(b"earlier") and path.stat().st_mode & 0o077 == 0
+
+
 @pytest.fixture(scope="module")
 def browser():
     if not shutil.which("chromium"):

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import os
 from collections import Counter
 from pathlib import Path
 
@@ -21,6 +22,8 @@ from .timeline import timeline_of
 LIMIT_BYTES = 4_900_000
 ROWS_ON_A_PAGE = 100
 MOST_DEV_CHARTS = 8
+# The end of the title in page.html, and how far into the page it can lie.
+SIGNATURE, HEAD_BYTES = b": Elver report</title>", 4096
 
 _USE_COLOURS = {
     Use.INSTALLED: drawing.GREEN,
@@ -36,11 +39,25 @@ def write_report(run: Run, path: Path) -> int:
     target = path.resolve()
     if not target.parent.is_dir():
         raise Refusal(f"{path} cannot be written: the folder {path.parent} does not exist")
-    if target.exists() and not (target.is_file() and target.suffix.lower() in (".html", ".htm")):
-        raise Refusal(f"{path} exists and is no web page, so it is not replaced; name a FILE.html")
+    if target.exists() and not _is_replaceable(target):
+        raise Refusal(f"{path} exists and is no report of Elver's, so it is not replaced; name another file")
     page = render_report(run)
-    disk.put(target, page)
+    partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
+    partial.touch()
+    if target.exists():  # a private report stays private
+        partial.chmod(target.stat().st_mode | 0o200)
+    disk.write(partial, page)
+    disk.publish(partial, target)
     return len(page)
+
+
+def _is_replaceable(path: Path) -> bool:
+    """An earlier report, or an empty file such as `mktemp` makes."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        start = file.read(HEAD_BYTES)
+    return not start or SIGNATURE in start
 
 
 def render_report(run: Run) -> bytes:
