@@ -1,43 +1,35 @@
-"""The commands that manage annotations and the priority queue."""
+"""`elver data`: adding, listing and retracting annotations."""
 
-import shlex
+from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from .options import AsJson, RunFolder, open_run
-from .output import print_json, print_table, say
+from .options import LARGEST, AsJson, RunFolder, StoredNote, open_run
+from .output import print_json, print_json_rows, print_table, say, short
 
-if TYPE_CHECKING:
-    from ..trainer.data.adding import Added
-
-app = typer.Typer()
-data = typer.Typer(help="Add, list and retract annotations.", no_args_is_help=True)
-priority = typer.Typer(help="Put urgent cases before ordinary training.", no_args_is_help=True)
-app.add_typer(data, name="data")
-app.add_typer(priority, name="priority")
-
-REPORT_LINES = 10
-
-CaseId = Annotated[str, typer.Argument(metavar="CASE", help="The case's id.", show_default=False)]
-StoredNote = Annotated[str, typer.Option(help="A remark to keep with it.", show_default=False)]
+app = typer.Typer(description="Add, list and retract annotations.", no_args_is_help=True)
 
 
-@data.command("add")
+@app.command("add")
 def add(
     folder: RunFolder,
-    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="New or corrected examples.")],
-    silver: Annotated[bool, typer.Option("--silver", help="A teacher made them, not a person.")] = False,
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", description="New or corrected examples.")],
+    silver: Annotated[
+        bool, typer.Option("--silver", description="A teacher made them, not a person.")
+    ] = False,
     witness: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=FILE", help="A witness's parses; one for each witness.")
+        list[str] | None,
+        typer.Option(metavar="NAME=FILE", description="A witness's parses; one for each witness."),
     ] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would change.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", description="Only say what would change.")] = False,
     note: StoredNote = "",
     as_json: AsJson = False,
 ) -> None:
     """Add examples, also while the controller runs. If one file is bad, none is added."""
     from ..trainer.data.adding import add
+    from .added_view import print_added
 
     if witness and not silver:
         raise typer.BadParameter("it goes with --silver; gold needs no witnesses", param_hint="--witness")
@@ -47,7 +39,7 @@ def add(
     if as_json:
         return print_json([result.model_dump() for result in added])
     for result in added:
-        _print_added(result)
+        print_added(result)
     if dry_run:
         say("This was a dry run; nothing was added.")
     elif not any(result.number for result in added):
@@ -64,50 +56,33 @@ def _witnesses(assignments: list[str]) -> dict[str, Path]:
     return found
 
 
-def _print_added(added: "Added") -> None:
-    unusual = {
-        "silver confirmed": added.confirmed,
-        "left to their gold versions": added.kept_gold,
-        "left out as leaks (in a dev or held-out set)": added.left_out,
-        "left out as too long": added.too_long,
-        "refused by agreement": len(added.refusals),
-        "words corrected by the witnesses": len(added.edits),
-    }
-    counts = {"new": added.new, "corrected": added.corrected, "unchanged": added.unchanged}
-    counts |= {label: count for label, count in unusual.items() if count}
-    kept = f" (added as file {added.number})" if added.number else ""
-    say(f"{added.name}: {', '.join(f'{count:,} {label}' for label, count in counts.items())}{kept}")
-    for label, lines in (("edited", added.edits), ("refused", added.refusals)):
-        for line in lines[:REPORT_LINES]:
-            say(f"  {label}: {line}")
-        if len(lines) > REPORT_LINES:
-            say(f"  and {len(lines) - REPORT_LINES:,} more {label}; --json lists all")
-
-
-@data.command("list")
+@app.command("list")
 def list_examples(
     folder: RunFolder,
     file: Annotated[
-        int | None, typer.Option(metavar="NUMBER", ge=1, le=2**62, help="Only those of this added file.")
+        int | None,
+        typer.Option(metavar="NUMBER", ge=1, le=LARGEST, description="Only those of this added file."),
     ] = None,
-    example_id: Annotated[str | None, typer.Option("--id", help="Only those with this id.")] = None,
-    everything: Annotated[bool, typer.Option("--all", help="Also replaced and retracted ones.")] = False,
+    example_id: Annotated[str | None, typer.Option("--id", description="Only those with this id.")] = None,
+    everything: Annotated[
+        bool, typer.Option("--all", description="Also replaced and retracted ones.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """List the examples, with those of the config's training files."""
-    from ..trainer.data.listing import examples
+    from ..trainer.data.listing import Listed, examples
 
     with open_run(folder) as run:
-        found = list(examples(run, everything=everything, file=file, example_id=example_id))
-    if as_json:
-        return print_json([example._asdict() for example in found])
-    if not found:
-        return say("No such examples.")
-    rows = ((e.key, e.id or "-", e.state, e.kind, e.file or "-", e.text) for e in found)
-    print_table([("key", "id", "state", "kind", "file", "text"), *rows])
+        found = examples(run, everything=everything, file=file, example_id=example_id)
+        if as_json:
+            return print_json_rows(Listed._fields, found)
+        rows = ((e.key, e.id or "-", e.state, e.kind, e.file or "-", e.text) for e in found)
+        if (first := next(rows, None)) is None:
+            return say("No such examples.")
+        print_table(chain([("key", "id", "state", "kind", "file", "text"), first], rows))
 
 
-@data.command("status")
+@app.command("status")
 def data_status(folder: RunFolder, as_json: AsJson = False) -> None:
     """Count what is trained on and what is left out, file by file."""
     from ..trainer.data.listing import overview
@@ -116,7 +91,7 @@ def data_status(folder: RunFolder, as_json: AsJson = False) -> None:
         found = overview(run)
     if as_json:
         return print_json(found.model_dump())
-    say(f"{found.examples:,} examples to train on, generation {found.generation_sha256[:12]}")
+    say(f"{found.examples:,} examples to train on, generation {short(found.generation_sha256)}")
     threshold = f"; a round needs {found.min_new_examples:,}" if found.min_new_examples else ""
     say(f"{found.new_examples:,} new or relabelled since the last install{threshold}")
     say()
@@ -131,95 +106,34 @@ def data_status(folder: RunFolder, as_json: AsJson = False) -> None:
     print_table(rows)
 
 
-@data.command("retract")
+@app.command("retract")
 def retract(
     folder: RunFolder,
     ids: Annotated[
-        list[str] | None, typer.Argument(metavar="[ID]...", help="Ids or keys, as `data list` shows them.")
+        list[str] | None,
+        typer.Argument(metavar="[ID]...", description="Ids or keys, as `data list` shows them."),
     ] = None,
     examples: Annotated[
-        list[Path] | None, typer.Option(metavar="FILE", help="All examples with the inputs in this file.")
+        list[Path] | None,
+        typer.Option(metavar="FILE", description="All examples with the inputs in this file."),
     ] = None,
     file: Annotated[
-        list[str] | None, typer.Option(metavar="NUMBER|PATH", help="Undo the add of this file.")
+        list[str] | None, typer.Option(metavar="NUMBER|PATH", description="Undo the add of this file.")
     ] = None,
     note: StoredNote = "",
 ) -> None:
-    """Take examples out of the training data. Installed weights keep what they have learned."""
+    """Take examples out of the training data. Nothing is erased, and the weights keep what they learned."""
     from ..trainer.data.retracting import retract, retract_files
 
     if bool(file) == bool(ids or examples):
         raise typer.BadParameter("give ids or --examples, or else --file")
+    if file and note:
+        raise typer.BadParameter("it is kept only with ids or --examples", param_hint="--note")
     with open_run(folder) as run:
-        if not file:
+        if file:
+            for gone in retract_files(run, file):
+                say(f"Retracted file {gone.number}, {gone.name}. What it corrected counts again.")
+        else:
             count = retract(run, ids or [], examples or [], note)
-            return say(f"Retracted {count:,} example{'s' * (count != 1)}.")
-        for gone in retract_files(run, file):
-            say(f"Retracted file {gone.number}, {gone.name}. What it corrected counts again.")
-
-
-@priority.command("add")
-def admit(
-    folder: RunFolder,
-    text: Annotated[str, typer.Argument(metavar="TEXT", help="What went wrong. It is never trained on.")],
-    case: Annotated[str | None, typer.Option("--id", help="An id of your own, such as a ticket's.")] = None,
-    urgency: Annotated[int, typer.Option(help="Higher goes first.")] = 0,
-    as_json: AsJson = False,
-) -> None:
-    """Admit an urgent case. Ordinary training waits until it is reviewed or cancelled."""
-    from ..trainer.data.cases import admit
-
-    with open_run(folder) as run:
-        case = admit(run, text, case=case, urgency=urgency)
-    if as_json:
-        return print_json({"id": case})
-    which = shlex.join([str(folder), case])
-    say(f"Admitted {case}. Ordinary training waits for `elver priority attach {which} FILE`,")
-    say(f"or for `elver priority cancel {which}`.")
-
-
-@priority.command("attach")
-def attach(
-    folder: RunFolder,
-    case: CaseId,
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="The reviewed annotation.")],
-    note: StoredNote = "",
-) -> None:
-    """Give a case its reviewed annotation, which the next round trains on first."""
-    from ..trainer.data.cases import attach
-
-    with open_run(folder) as run:
-        _print_added(attach(run, case, file, note))
-    say(f"{case} is reviewed, and goes before ordinary training.")
-
-
-@priority.command("cancel")
-def cancel(folder: RunFolder, case: CaseId) -> None:
-    """Take a case off the queue, and retract its annotation."""
-    from ..trainer.data.cases import cancel
-
-    with open_run(folder) as run:
-        retracted = cancel(run, case)
-    say(f"Cancelled {case}{', and retracted its annotation' if retracted else ''}.")
-
-
-@priority.command("list")
-def list_cases(
-    folder: RunFolder,
-    everything: Annotated[bool, typer.Option("--all", help="Also done and cancelled cases.")] = False,
-    as_json: AsJson = False,
-) -> None:
-    """List the cases in the order of their turns."""
-    from ..trainer.data.cases import queue
-
-    with open_run(folder) as run:
-        cases = queue(run, everything=everything)
-    if as_json:
-        return print_json([case.model_dump() for case in cases])
-    if not cases:
-        return say("No case is open.")
-    rows: list[tuple[object, ...]] = [("case", "state", "urgency", "file", "outcome", "text")]
-    for case in cases:
-        outcome = f"{case.outcome} in round {case.round}" if case.outcome else "-"
-        rows.append((case.id, case.state, case.urgency, case.file or "-", outcome, case.text))
-    print_table(rows)
+            say(f"Retracted {count:,} example{'s' * (count != 1)}.")
+    say("Nothing is erased: the run's files still hold the text, and the weights keep what they learned.")

@@ -9,7 +9,7 @@ EXEC_OPTIONS = ("--run", "--device", "--lease-dir")
 
 def main() -> None:
     if plain := _plain_exec(sys.argv[1:]):
-        from .become import become
+        from .exec_command import become
 
         command, options = plain
         run, lease_dir = ((options[name] or [None])[-1] for name in ("--run", "--lease-dir"))
@@ -30,11 +30,9 @@ def main() -> None:
 def _plain_look(arguments: list[str]) -> tuple[str, str, bool] | None:
     """The command, the run folder, and whether JSON is wanted."""
     match arguments:
-        case [name, folder] | [name, folder, "--json"] | [name, "--json", folder] if name in (
-            "status",
-            "health",
-        ) and not folder.startswith("-"):
-            return name, folder, len(arguments) == 3
+        case [name, folder] | [name, folder, "--json"] | [name, "--json", folder]:
+            plain = name in ("status", "health") and not folder.startswith("-")
+            return (name, folder, len(arguments) == 3) if plain else None
         case _:
             return None
 

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from .options import Note, RunFolder, open_run
-from .output import figure, say
+from .output import figure, hint, say, short
 
 app = typer.Typer()
 
@@ -14,7 +14,7 @@ app = typer.Typer()
 def pause(
     folder: RunFolder,
     duration: Annotated[
-        str | None, typer.Option("--for", metavar="TIME", help="Go on by itself after, say, 2h.")
+        str | None, typer.Option("--for", metavar="TIME", description="Go on by itself after, say, 2h.")
     ] = None,
     note: Note = "",
 ) -> None:
@@ -25,7 +25,7 @@ def pause(
     with open_run(folder) as run:
         if duration is None:
             set_marker(run, "PAUSE", note)
-            say(f"Paused. `elver resume {folder}` goes on.")
+            say(f"Paused. {hint('resume', folder)} goes on.")
         else:
             say(f"Paused until {clock_time(pause_for(run, duration, note))}.")
 
@@ -38,7 +38,7 @@ def resume(folder: RunFolder) -> None:
     with open_run(folder) as run:
         remaining = resume(run)
         alive = run.status().controller_alive
-    say("Resumed." if alive else f"Resumed. No controller is running; `elver run {folder}` starts one.")
+    say("Resumed." if alive else f"Resumed. No controller is running; {hint('run', folder)} starts one.")
     for marker in remaining:
         say(f"{marker} still holds back every run that uses that folder; remove it when you are ready.")
 
@@ -50,14 +50,16 @@ def stop(folder: RunFolder, note: Note = "") -> None:
 
     with open_run(folder) as run:
         set_marker(run, "STOP", note)
-    say(f"Stopping. To start again: `elver resume {folder}`, then `elver run {folder}`.")
+    say(f"Stopping. To start again: {hint('resume', folder)}, then {hint('run', folder)}.")
 
 
 @app.command()
 def reconfigure(
     folder: RunFolder,
-    new_dev: Annotated[bool, typer.Option("--new-dev", help="Accept changed dev or held-out sets.")] = False,
-    lower_floor: Annotated[bool, typer.Option("--lower-floor", help="Accept a lower floor.")] = False,
+    new_dev: Annotated[
+        bool, typer.Option("--new-dev", description="Accept changed dev or held-out sets.")
+    ] = False,
+    lower_floor: Annotated[bool, typer.Option("--lower-floor", description="Accept a lower floor.")] = False,
 ) -> None:
     """Adopt an edited elver.toml, and keep the history."""
     from ..trainer.commands.reconfigure import reconfigure
@@ -74,8 +76,10 @@ def reconfigure(
 @app.command()
 def approve(
     folder: RunFolder,
-    index: Annotated[int | None, typer.Argument(help="The round that the candidate must be from.")] = None,
-    turn_down: Annotated[bool, typer.Option("--decline", help="Drop the candidate instead.")] = False,
+    index: Annotated[
+        int | None, typer.Argument(description="The round that the candidate must be from.")
+    ] = None,
+    turn_down: Annotated[bool, typer.Option("--decline", description="Drop the candidate instead.")] = False,
     note: Note = "",
 ) -> None:
     """Install the candidate that waits for approval."""
@@ -84,4 +88,4 @@ def approve(
     with open_run(folder) as run:
         trial = (decline if turn_down else approve)(run, index, note).trial
     scores = f"{figure(trial.before[0])} -> {figure(trial.after[0])}"
-    say(f"{'Declined' if turn_down else 'Installed'} {trial.candidate_sha256[:12]}: dev {scores}.")
+    say(f"{'Declined' if turn_down else 'Installed'} {short(trial.candidate_sha256)}: dev {scores}.")

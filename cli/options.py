@@ -3,26 +3,50 @@
 Commands import what they need when they run, so that `--help` and `status` start quickly.
 """
 
+import atexit
+import gc
+import time
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from ..ledger.errors import Refusal
 from .output import aside
 
 if TYPE_CHECKING:
+    from ..trainer.audit import Audit
     from ..trainer.run import Run
 
-RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="The run folder.", show_default=False)]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Note = Annotated[str, typer.Option(help="A reason, for the log.", show_default=False)]
-RecipeOptions = Annotated[
-    list[str] | None, typer.Option("--option", metavar="KEY=VALUE", help="A setting of the recipe.")
-]
+# SQLite's integers hold this with room to spare.
+LARGEST = 2**62
+ENDINGS = ("installed", "held", "rejected", "deferred", "below_threshold", "failed", "preempted", "abandoned")
+
+RunFolder = Annotated[Path, typer.Argument(metavar="RUN", description="The run folder.", show_default=False)]
+AsJson = Annotated[bool, typer.Option("--json", description="Print JSON.")]
+StoredNote = Annotated[str, typer.Option(description="A remark to keep with it.", show_default=False)]
+Note = Annotated[str, typer.Option(description="A reason, for the log.", show_default=False)]
 
 
 def open_run(folder: Path) -> "Run":
     from ..trainer.run import Run
 
     return Run(folder, on_wait=cache(lambda: aside("waiting for the current round or command to end")))
+
+
+def open_audit(folder: Path) -> "Audit":
+    from ..trainer.audit import Audit
+
+    # The interpreter's last collection takes longer than most queries, and a reader has nothing to save.
+    atexit.register(gc.freeze)
+    return Audit(folder)
+
+
+def moment(text: str | None, option: str) -> float | None:
+    from ..trainer.reading.times import moment_unix
+
+    try:
+        return None if text is None else moment_unix(text, time.time())
+    except Refusal as refusal:
+        raise typer.BadParameter(str(refusal), param_hint=option) from None

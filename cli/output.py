@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import shlex
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
@@ -90,3 +91,8 @@ def figure(value: float | None, places: int = 2) -> str:
 
 def short(sha256: str | None) -> str:
     return sha256[:12] if sha256 else "-"
+
+
+def hint(*words: object) -> str:
+    """A command that can be pasted into a shell."""
+    return f"`elver {shlex.join(map(str, words))}`"

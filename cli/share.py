@@ -10,36 +10,43 @@ from .output import print_json, print_table, say
 
 app = typer.Typer()
 
-LeaseDir = Annotated[Path | None, typer.Option(help="The lease folder, if not the run's or the default.")]
-
 
 @app.command("exec", context_settings={"allow_interspersed_args": False})
 def execute(
     command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", show_default=False)],
-    run: Annotated[Path | None, typer.Option(metavar="RUN", help="Ask for this run's devices.")] = None,
-    device: Annotated[
-        list[str] | None, typer.Option(help="Ask only for cpu, or a GPU's index or UUID.")
+    run: Annotated[
+        Path | None, typer.Option(metavar="RUN", description="Ask for this run's devices.")
     ] = None,
-    lease_dir: LeaseDir = None,
+    device: Annotated[
+        list[str] | None, typer.Option(description="Ask only for cpu, or a GPU's index or UUID.")
+    ] = None,
+    lease_dir: Annotated[
+        Path | None, typer.Option(description="The lease folder, if not the run's or the default.")
+    ] = None,
 ) -> None:
     """Take the devices back, run COMMAND once they are free, and keep rounds off them meanwhile."""
-    from .become import become
+    from .exec_command import become
 
     become(command, run, device or (), lease_dir)
 
 
 @app.command()
 def doctor(
-    folder: Annotated[Path | None, typer.Argument(metavar="[RUN]", help="Check this run too.")] = None,
-    lease_dir: Annotated[Path | None, typer.Option(help="Without RUN: the lease folder to check.")] = None,
+    folder: Annotated[Path | None, typer.Argument(metavar="[RUN]", description="Check this run too.")] = None,
+    lease_dir: Annotated[
+        Path | None, typer.Option(description="Without RUN: the lease folder to check.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Check the driver, torch, leases, disk and config, and say why a run is not training."""
     from dataclasses import asdict
 
     from ..ledger.names import DEFAULT_LEASE_DIR
-    from ..trainer.commands.doctor import examine_machine, examine_run, why_not_training
+    from ..trainer.commands.doctor import examine_run, why_not_training
+    from ..trainer.commands.machine_checks import examine_machine
 
+    if folder and lease_dir:
+        raise typer.BadParameter("a run's lease folder is the one in its config", param_hint="--lease-dir")
     if folder:
         with open_run(folder) as run:
             findings = examine_run(run)

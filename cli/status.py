@@ -15,19 +15,23 @@ app = typer.Typer()
 def status(
     folder: RunFolder,
     as_json: AsJson = False,
-    watch: Annotated[bool, typer.Option("--watch", help="Keep the view up to date until Ctrl-C.")] = False,
-    prometheus: Annotated[bool, typer.Option("--prometheus", help="Print metrics for Prometheus.")] = False,
+    watch: Annotated[
+        bool, typer.Option("--watch", description="Keep the view up to date until Ctrl-C.")
+    ] = False,
+    prometheus: Annotated[
+        bool, typer.Option("--prometheus", description="Print metrics for Prometheus.")
+    ] = False,
 ) -> None:
     """Show what the run is doing, and why."""
     if prometheus and (watch or as_json):
         raise typer.BadParameter("--prometheus goes with neither --watch nor --json")
     if prometheus:
-        from .metrics import print_metrics
+        from .prometheus_view import print_metrics
 
         with open_run(folder) as run:
             print_metrics(run)
     elif watch:
-        from .watch import watch_run
+        from .watch_view import watch_run
 
         with open_run(folder) as run:
             watch_run(run, as_json)
@@ -53,7 +57,7 @@ def health(folder: RunFolder, as_json: AsJson = False) -> None:
 def report(
     folder: RunFolder,
     output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="FILE.html", help="The page to write.")
+        Path, typer.Option("--output", "-o", metavar="FILE.html", description="The page to write.")
     ] = Path("report.html"),
 ) -> None:
     """Write the run's history as one self-contained web page."""

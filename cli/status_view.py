@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ..projections.status import SILENCE_LIMIT_SECONDS, Status, clock_time
 from ..trainer.reading.vitals import read_health, read_status
-from .output import figure, print_json, print_table, say
+from .output import figure, print_json, print_table, say, short
 
 # 1 and 2 mean what they do for every command; 3 is what `systemctl status` gives for a stopped service.
 EXIT_STATUS = {"healthy": 0, "not_running": 3, "held_up": 4, "stalled": 5}
@@ -35,11 +35,11 @@ def status_rows(status: Status, now: float) -> dict[str, str]:
     return {
         "state": f"{status.state}: {status.detail}",
         "controller": _liveness(status, now),
-        "installed": f"{status.installed_sha256[:12]}, {scores}",
+        "installed": f"{short(status.installed_sha256)}, {scores}",
         "floor": figure(status.floor, places),
         "rounds": f"next is {status.next_round}; reject streak {status.reject_streak}",
         "plan": f"{status.plan} on {', '.join(status.devices)}",
-        "config": status.config_sha256[:12],
+        "config": short(status.config_sha256),
     }
 
 

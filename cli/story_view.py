@@ -6,8 +6,8 @@ from ..ledger.values import Metric
 from ..projections.aftermath import Acknowledgement, Approval
 from ..trainer.reading.gate_numbers import GateNumbers
 from ..trainer.reading.story import Story
+from .audit_view import when
 from .output import figure, print_table, say, short
-from .views import when
 
 Lines = Iterator[tuple[str, str]]
 

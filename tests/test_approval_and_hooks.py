@@ -7,8 +7,8 @@ import pytest
 from elver.ledger.errors import Refusal
 from elver.trainer.commands.approve import approve, decline
 from elver.trainer.commands.markers import resume, set_marker
+from elver.trainer.commands.rollback import rollback
 from elver.trainer.commands.verify import verify
-from elver.trainer.commands.weights import rollback
 from elver.trainer.files import disk
 from elver.trainer.files.earlier import earlier_weights
 from elver.trainer.worker import messages as msg

@@ -6,7 +6,7 @@ import pytest
 from elver.recipes.counts import paired_noise
 from elver.trainer.commands.markers import resume
 from elver.trainer.commands.reconfigure import reconfigure
-from elver.trainer.commands.weights import rollback
+from elver.trainer.commands.rollback import rollback
 from elver.trainer.decide import Train, Wait
 from elver.trainer.worker import messages as msg
 from elver.trainer.worker.client import Interrupted

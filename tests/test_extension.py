@@ -13,8 +13,8 @@ from elver.recipes.state import State
 from elver.recipes.training import train
 from elver.trainer.commands.init import init
 from elver.trainer.commands.predict import installed_model
+from elver.trainer.commands.rollback import rollback
 from elver.trainer.commands.serve import controller_for
-from elver.trainer.commands.weights import rollback
 from elver.trainer.decide import Train
 from elver.trainer.run import Run
 from elver.trainer.worker.client import Worker

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from elver.cli.train import spread_file_lists
+from elver.cli.create import spread_file_lists
 from elver.recipes.parser.generated import generate_treebank
 from support.in_process import call, refusal
 from support.world import sha256
@@ -69,7 +69,12 @@ def test_model_is_where_weights_live_and_start_from_is_only_read(folder):
     assert not Path("first/model").exists()
 
     assert "The given model" in call("init", "second", *USUAL, "--model", live).stdout
+    live.chmod(0o600)
     call("init", "third", *USUAL, "--start-from", live)
+    assert Path("second/weights").stat().st_mode & 0o004
+    assert not any(
+        Path("third", name).stat().st_mode & 0o007 for name in ("weights", "rounds", "fits", MODEL)
+    )
     assert [settings_of(run)["model"] for run in ("second", "third")] == [str(live), str(MODEL)]
     assert {status_of(run)["installed_sha256"] for run in ("first", "second", "third")} == {sha256(weights)}
     assert "leave one of them out" in refusal("init", "fourth", *USUAL, "--model", live, "--start-from", live)

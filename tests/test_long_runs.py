@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from elver.ledger.errors import Refusal
-from elver.trainer.commands.weights import rollback
+from elver.trainer.commands.rollback import rollback
 from elver.trainer.decide import Stop
 from elver.trainer.devices import choice
 from elver.trainer.devices.nvml import Gpu

@@ -12,8 +12,8 @@ from elver.recipes.errors import RecipeError
 from elver.recipes.parser.generated import generate_treebank
 from elver.trainer.commands.evaluate import evaluate
 from elver.trainer.commands.init import init
+from elver.trainer.commands.rollback import rollback
 from elver.trainer.commands.verify import verify
-from elver.trainer.commands.weights import rollback
 from elver.trainer.controller import Blocked
 from elver.trainer.files import disk
 from support.command_run import CommandWorld, init_command_run

@@ -79,6 +79,8 @@ def test_a_new_model_path_gets_the_installed_weights_unless_it_holds_others(make
     (tmp_path / "taken").write_bytes(weights_bytes(1))
     edit_config(world.root, model=str(tmp_path / "taken"))
     assert "holds other weights" in refused(world, "reconfigure")
+    edit_config(world.root, model=f"weights/{world.state.installed.sha256}.safetensors")
+    assert "among the run's own files" in refused(world, "reconfigure")
     edit_config(world.root, model=str(new))
     done(world, "reconfigure")
     assert new.read_bytes() == old.read_bytes()

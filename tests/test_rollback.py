@@ -4,7 +4,8 @@ import threading
 
 import pytest
 
-from elver.trainer.commands.weights import rollback
+from elver.trainer.commands.pin import pin
+from elver.trainer.commands.rollback import rollback
 from elver.trainer.controller import Blocked
 from elver.trainer.decide import Train, Wait
 from elver.trainer.files import disk
@@ -55,6 +56,20 @@ def test_a_round_that_installs_while_rollback_waits_does_not_change_its_target(m
     world.play(lambda job: thread.start() or (waiting.wait(60) and 83))
     thread.join()
     assert (outcomes(world)[-1], disk.sha256(world.model)) == ("installed", good.installed_sha256)
+
+
+def test_a_pin_that_waits_for_a_round_keeps_the_weights_that_were_live_when_it_was_asked_for(make_world):
+    world, waiting = make_world(), threading.Event()
+    (good,) = world.play(81)
+
+    def keep():
+        with Run(world.root, world.clock, on_wait=waiting.set) as run:
+            pin(run, None)
+
+    thread = threading.Thread(target=keep)
+    world.play(lambda job: thread.start() or (waiting.wait(60) and 83))
+    thread.join()
+    assert world.state.holdings.pinned[-1] == good.installed_sha256 != world.state.installed.sha256
 
 
 def test_rollback_refuses_what_it_cannot_do(make_world):

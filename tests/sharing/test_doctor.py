@@ -8,9 +8,9 @@ import subprocess
 import pynvml
 import pytest
 
-from elver.trainer.commands import doctor
+from elver.trainer.commands import device_checks, doctor, machine_checks
+from elver.trainer.commands.rollback import rollback
 from elver.trainer.commands.service import service_unit
-from elver.trainer.commands.weights import rollback
 from elver.trainer.devices.sensors import Sensors
 from elver.trainer.files import locks
 from elver.trainer.worker.messages import Failure
@@ -22,7 +22,7 @@ from support.sharing import LAUNCH, holding
 @pytest.fixture
 def running(probed, monkeypatch):
     """Starts runs whose controller counts as alive, beside a torch that can use the GPU."""
-    monkeypatch.setattr(doctor, "_ASK_TORCH", """print('["2.6.0", "12.4", true]')""")
+    monkeypatch.setattr(machine_checks, "_ASK_TORCH", """print('["2.6.0", "12.4", true]')""")
     held = []
 
     def start(**settings):
@@ -69,7 +69,7 @@ def test_one_idle_gpu_of_two_is_enough(gpus, running):
 
 def test_a_torch_without_cuda_is_a_problem_for_a_gpu_run(running, monkeypatch):
     world = running()
-    monkeypatch.setattr(doctor, "_ASK_TORCH", """print('["2.6.0+cpu", null, false]')""")
+    monkeypatch.setattr(machine_checks, "_ASK_TORCH", """print('["2.6.0+cpu", null, false]')""")
     assert why(world).detail == "torch 2.6.0+cpu, built without CUDA, cannot use the GPU"
 
 
@@ -95,7 +95,7 @@ def test_nor_is_a_round_that_starts_while_doctor_looks(gpus, running, monkeypatc
             gpus.set(compute=[(HOST_PID, MB)])
             return super().read(*arguments)
 
-    monkeypatch.setattr(doctor, "Sensors", Slow)
+    monkeypatch.setattr(device_checks, "Sensors", Slow)
     assert not [found for found in doctor.examine_run(world.run) if found.topic == A]
 
 
@@ -130,7 +130,7 @@ def test_the_command_says_that_no_controller_runs_and_fails_on_an_edited_config(
 
 def test_a_lease_folder_that_cannot_be_made_is_a_problem(gpus, tmp_path):
     (tmp_path / "file").touch()
-    found = doctor.why_not_training(doctor.examine_machine(tmp_path / "file" / "leases", needs_gpu=False))
+    found = doctor.why_not_training(machine_checks.examine_machine(tmp_path / "file/leases", needs_gpu=False))
     assert (found.topic, found.verdict) == ("leases", "problem")
 
 

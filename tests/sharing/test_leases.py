@@ -22,7 +22,7 @@ NOBODY = 65534
 AS_NOBODY = f"""
 import os, sys
 from pathlib import Path
-from elver.cli import become, launch, output
+from elver.cli import exec_command, launch, output
 from elver.trainer.devices import lease
 import warnings
 os.setgroups([]), os.setgid({NOBODY}), os.setuid({NOBODY}), os.umask(0o077), os.chdir("/")
@@ -133,3 +133,11 @@ def test_r3_foreground_work_shares_the_lease_and_gives_it_back(leases):
         assert flock_succeeds(path, "--shared") and not flock_succeeds(path)
         assert lease.held_by_caller(path)
     assert flock_succeeds(path) and not lease.is_wanted(leases, "cpu") and not lease.held_by_caller(path)
+
+
+def test_a_lease_in_use_never_looks_old_to_a_cleaner(leases):
+    if os.statvfs(leases).f_flag & os.ST_NOATIME:
+        pytest.skip("the volume records no reads")
+    (path := leases / "cpu.lock").touch()
+    os.utime(path, (0, 0))
+    assert not lease.is_leased(path) and path.stat().st_atime > 0

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from random import Random
 
 from elver.ledger.errors import CorruptLog, Refusal
-from elver.trainer.commands import markers, resolve, weights
+from elver.trainer.commands import markers, pin, resolve, rollback
 from elver.trainer.commands.reconfigure import reconfigure
 from elver.trainer.controller import Controller
 from elver.trainer.data import adding, cases, database, retracting
@@ -222,11 +222,11 @@ class Simulation:
 
     def rollback(self, to=None, fault=None, at=0):
         with self._acting(fault, at):
-            weights.rollback(self.run, self.worker, to)
+            rollback.rollback(self.run, self.worker, to)
 
     def pin(self, name, pinned, fault=None, at=0):
         with self._acting(fault, at):
-            weights.pin(self.run, name, pinned=pinned)
+            pin.pin(self.run, name, pinned=pinned)
 
     def resolve(self, choice=0, fault=None, at=0):
         index = None if self.oracle.uncertain else min(self.oracle.failed, default=None)

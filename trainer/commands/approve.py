@@ -6,9 +6,9 @@ from ...ledger.values import Weights
 from ...projections.state import Candidate, State
 from ..files import disk
 from ..files.folders import CANDIDATE_FILE
-from ..files.install import ParentChanged, ending_fields, install
 from ..run import Run, operator
 from ..settle import settled_turn
+from .installing import install_or_fail
 
 
 def approve(run: Run, index: int | None = None, note: str = "") -> Candidate:
@@ -39,11 +39,7 @@ def approve(run: Run, index: int | None = None, note: str = "") -> Candidate:
         intent = ev.InstallIntended(
             parent_sha256=trial.actual_parent_sha256, weights=weights, trial=trial, working=None
         )
-        try:
-            install(run, state, path, intent)
-        except ParentChanged as error:
-            run.append(ev.Failed(**ending_fields(run, state), reason="parent_changed", detail=str(error)))
-            raise
+        install_or_fail(run, state, path, intent)
         return waiting
 
 

@@ -1,28 +1,32 @@
 """Foreground training, with the lease, gates, install and log of a round."""
 
-from collections.abc import Callable
+from functools import partial
 
 from ...ledger import events as ev
 from ...ledger.errors import Refusal
 from ..attempt import run_attempt
 from ..devices.probe import Probe
 from ..files import inputs, prune, storage
-from ..placement import LocalPlacement
+from ..fit_queue import once_device_is_free
+from ..placement import LocalPlacement, OnProgress
 from ..plans import plan_fit
 from ..preparation import adopt_live_weights, adopt_recipe, log_new_data, prepare
 from ..run import Run, operator
 from ..settle import settled_turn
 from ..slurm.placement import SlurmPlacement
-from ..worker.client import Worker
-from ..worker.messages import Progress
+from ..worker.client import Watch, Worker, unwatched
 
 
 def fit(
     run: Run,
     epochs: int | None = None,
-    on_progress: Callable[[Progress], None] = lambda progress: None,
-    watch: Callable[[], None] = lambda: None,
+    on_progress: OnProgress = lambda progress: None,
+    watch: Watch = unwatched,
 ) -> ev.Terminal:
+    return once_device_is_free(run, partial(_fit, run, epochs, watch), on_progress, watch)
+
+
+def _fit(run: Run, epochs: int | None, watch: Watch, on_progress: OnProgress) -> ev.Terminal:
     with settled_turn(run, watch) as state, Worker(run.worker_lock) as worker:
         hashes = inputs.Hashes()
         run.require_logged_config(state)

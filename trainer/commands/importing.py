@@ -7,6 +7,7 @@ from ...ledger import events as ev
 from ...ledger.errors import Refusal
 from ...ledger.values import Value
 from ...projections.pace import reject_streak_after
+from ...projections.queries import RoundFilter, round_table
 from ...projections.rounds import evidence_class
 from ...projections.state import State
 from ..run import Run, operator
@@ -35,9 +36,8 @@ def import_run(source: Path, run: Run) -> ImportReport:
     with run.turn():
         state = run.history.verified_state()
         _require_one_source(state, old)
-        summaries = run.history.rounds()
-        known = {summary.index for summary in summaries if summary.imported}
-        rounds = _new_rounds(state, old, known, {summary.index for summary in summaries} - known)
+        known, own = (_indices(run, imported) for imported in (True, False))
+        rounds = _new_rounds(state, old, known, own)
         counter = _counter(state, old, rounds)
         if rounds or counter.next_round > state.pace.next_round:
             _require_room(run, state, counter)
@@ -56,6 +56,11 @@ def import_run(source: Path, run: Run) -> ImportReport:
         reject_streak=state.pace.reject_streak,
         notes=old.notes,
     )
+
+
+def _indices(run: Run, imported: bool) -> set[int]:
+    with round_table(run.history, RoundFilter(imported=imported), ("index",)) as table:
+        return {index for (index,) in table.rows}
 
 
 def _open_round(state: State) -> int | None:

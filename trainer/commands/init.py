@@ -20,25 +20,15 @@ from ...recipes.finding import COMMAND
 from ..config import Settings, check_settings, render
 from ..data import TrainingData
 from ..data.index import index_large_training_files
+from ..data.privacy import is_public
 from ..data.source import DataSource
 from ..devices.choice import choose_device
 from ..files import disk, inputs, snapshots, storage, vault
 from ..gates import risen_floor
 from ..run import Run
 from ..slurm.settings import device_for_jobs
-from .model_place import require_fit_for, require_fit_place
+from .model_place import FIRST_NAMES, OWN_NAMES, require_fit_for, require_fit_place
 
-# The log comes last: it is what makes the folder a run.
-_FIRST_NAMES = (
-    "weights",
-    SNAPSHOTS,
-    "scores.cache",
-    "elver.toml",
-    "identity.json",
-    "ledger.head",
-    "ledger.db",
-)
-_OWN_NAMES = (*reversed(_FIRST_NAMES), "status.json", "rounds", "fits", "annotations", "annotations.db")
 # Budgets leave room for a machine that is much busier than it was at `init`.
 BUDGET_FACTOR = 20
 
@@ -113,8 +103,6 @@ def init(
         )
     live = (root / policy.model).resolve()
     require_fit_place(root, policy)
-    if any(live.is_relative_to(root / name) for name in _OWN_NAMES):
-        raise Refusal(f"{live} is among the run's own files; choose another place for --model")
     _nearest_writable(live.parent)
     if live.exists() and start_from:
         raise Refusal(
@@ -132,6 +120,8 @@ def init(
             )
         require_fit_for(Path(scratch) / "first", live)
         _move_in(Path(scratch), root, live, created.state)
+    if start and not is_public(start, root):
+        _close_weights(root, [] if start == live else [live])
     with Run(root, data=data) as run:
         index_large_training_files(run)
         run.write_status()
@@ -142,7 +132,7 @@ def _require_vacant(root: Path) -> None:
     storage.refuse_network_volume(root)
     if root.exists() and not root.is_dir():
         raise Refusal(f"{root} is a file; the run folder comes first: elver init RUN --train ...")
-    for name in _OWN_NAMES:
+    for name in OWN_NAMES:
         if os.path.lexists(root / name):
             raise Refusal(f"{root} already holds {name}; choose another folder for the run")
 
@@ -227,5 +217,14 @@ def _move_in(scratch: Path, root: Path, live: Path, state: State) -> None:
     disk.ensure_folder(root)
     if not live.exists():
         vault.place(scratch / "first", live, state.installed.sha256)
-    for name in _FIRST_NAMES:
+    for name in FIRST_NAMES:
         disk.publish(scratch / name, root / name)
+
+
+def _close_weights(root: Path, placed: list[Path]) -> None:
+    """What is trained from private weights is private too. An install keeps the live file's mode."""
+    stores = [root / name for name in ("weights", "rounds", "fits")]
+    for store in stores:
+        disk.ensure_folder(store)
+    for path in (*stores, *placed):
+        disk.make_private(path)

@@ -43,7 +43,7 @@ def reconfigure(
         )
         if lowered and not lower_floor:
             raise Refusal(
-                f"this lowers the floor, now {state.floor:.2f}, to {policy.floor:g}; "
+                f"this lowers the floor, now {state.floor:.{metric.decimals}f}, to {policy.floor:g}; "
                 "confirm with --lower-floor"
             )
 

@@ -5,9 +5,10 @@ from typing import Literal
 
 from ...ledger import events as ev
 from ...ledger.errors import Refusal
+from ...projections.queries import find_round
 from ...projections.retention import round_folder
+from ...projections.standing import operator_needed
 from ...projections.state import State
-from ...projections.status import operator_needed
 from ..files import disk
 from ..files.install import staged_path
 from ..run import Run, operator
@@ -58,7 +59,7 @@ def examine(run: Run, index: int | None) -> Case:
         }
         return Case(attempt.name, _known(run, state, evidence), _histories(evidence), choices)
     if index is not None and index in state.holdings.failed_rounds:
-        summary = run.history.rounds(index)[0]
+        summary = find_round(run.history, index)
         known = [
             f"it failed ({summary.reason}): {summary.detail}",
             f"its evidence is in {run.root / round_folder(index)}",
@@ -104,8 +105,8 @@ def _known(run: Run, state: State, evidence: Evidence) -> list[str]:
     intent, model = state.open_attempt.intent, run.model_path(state)
     known = [f"the log's last installed weights are {state.installed.sha256[:12]}"]
     if intent:
-        sha256, score = intent.weights.sha256, intent.weights.scores[0]
-        known.append(f"the candidate {sha256[:12]} scored {score:.2f} and was to be installed")
+        sha256, score = intent.weights.sha256, f"{intent.weights.scores[0]:.{state.recipe.metric.decimals}f}"
+        known.append(f"the candidate {sha256[:12]} scored {score} and was to be installed")
         known.append(f"{staged_path(run, state)} is {evidence.staged}")
     else:
         known.append("no install was intended")

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from ...ledger.errors import Refusal
 from ...ledger.events import StopReason
 from ...projections.rounds import Summary
-from ...projections.status import operator_needed
+from ...projections.standing import operator_needed
 from ..controller import Blocked, Controller
 from ..decide import Stop, Train, Wait
 from ..devices.probe import Probe

@@ -7,14 +7,14 @@ from typing import Annotated
 import typer
 
 from .options import AsJson, RunFolder, open_run
-from .output import figure, plain, print_json, print_table
+from .output import figure, plain, print_json, print_table, say, short
 
 app = typer.Typer()
 
 File = Annotated[
-    Path, typer.Argument(metavar="FILE", help="A data file, or - for standard input.", allow_dash=True)
+    Path, typer.Argument(metavar="FILE", description="A data file, or - for standard input.", allow_dash=True)
 ]
-OnGpu = Annotated[bool, typer.Option("--gpu", help="Use the run's GPU instead of the CPU.")]
+OnGpu = Annotated[bool, typer.Option("--gpu", description="Use the run's GPU instead of the CPU.")]
 
 
 def _source(file: Path) -> Path:
@@ -50,3 +50,16 @@ def evaluate(folder: RunFolder, file: File, on_gpu: OnGpu = False, as_json: AsJs
             (key, figure(value, places) if isinstance(value, float) else value)
             for key, value in result.items()
         )
+
+
+@app.command()
+def export(
+    folder: RunFolder,
+    target: Annotated[
+        Path, typer.Argument(metavar="FOLDER", description="A new folder.", show_default=False)
+    ],
+) -> None:
+    """Write the installed model in a form that needs no Elver; for Hugging Face, for from_pretrained."""
+    from ..trainer.commands.export import export
+
+    say(f"Exported {short(export(folder, target))} to {target}.")

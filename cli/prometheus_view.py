@@ -10,13 +10,8 @@ from ..projections.status import StateName
 from ..trainer.commands.monitor import Tally, overview, tallies
 from ..trainer.files.storage import GB
 from ..trainer.run import Run
+from .options import ENDINGS
 from .output import plain
-
-# A series that exists from the start shows its first increase.
-_OUTCOMES = (
-    *("installed", "held", "rejected"),
-    *("deferred", "below_threshold", "failed", "preempted", "abandoned"),
-)
 
 Sample = tuple[Mapping[str, object], float]
 
@@ -48,7 +43,8 @@ def _one(value: float) -> list[Sample]:
 def _families(run: Run) -> list[tuple[str, str, list[Sample]]]:
     _, state, status, health, storage = overview(run)
     policy, metric = state.policy, {"metric": status.metric}
-    ended = {name: Tally(name, 0, 0) for name in _OUTCOMES} | {tally.outcome: tally for tally in tallies(run)}
+    # A series that exists from the start shows its first increase.
+    ended = {name: Tally(name, 0, 0) for name in ENDINGS} | {tally.outcome: tally for tally in tallies(run)}
     facts = {name: getattr(status, name) for name in ("kind", "plan", "config_sha256", "installed_sha256")}
     dev_sets = enumerate(zip(policy.dev, status.dev_scores, strict=True), 1)
     return [

@@ -25,7 +25,7 @@ def when(unix: float | None) -> str:
     return "-" if unix is None else clock_time(unix)
 
 
-def round_line(summary: "Summary", metric: str, places: int = 2) -> str:
+def round_line(summary: "Summary", metric: str, places: int) -> str:
     parts = [f"round {summary.index} {summary.outcome}"]
     if summary.score_after is not None:
         parts.append(f"dev {metric} {change(summary.score_before, summary.score_after, places)}")
@@ -39,7 +39,7 @@ def change(before: float | None, after: float | None, places: int) -> str:
     return figure(after, places) if before is None else f"{figure(before, places)} -> {figure(after, places)}"
 
 
-def print_rounds(summaries: Iterable["Summary"], places: int = 2) -> None:
+def print_rounds(summaries: Iterable["Summary"], places: int) -> None:
     print_round_rows(([getattr(summary, name) for name in ROUND_COLUMNS] for summary in summaries), places)
 
 

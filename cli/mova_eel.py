@@ -7,7 +7,7 @@ import typer
 
 from ..ledger.errors import Refusal
 from .options import AsJson, RunFolder, open_run
-from .output import aside, print_json, print_table, say
+from .output import aside, hint, print_json, print_table, say
 
 app = typer.Typer()
 
@@ -17,7 +17,7 @@ NOTES_SHOWN = 10
 @app.command()
 def inspect(
     receipt: Annotated[
-        Path, typer.Argument(metavar="RECEIPT.json", help="A round's summary, or a trainer's receipt.")
+        Path, typer.Argument(metavar="RECEIPT.json", description="A round's summary, or a trainer's receipt.")
     ],
     as_json: AsJson = False,
 ) -> None:
@@ -36,7 +36,8 @@ def inspect(
 @app.command("import")
 def import_history(
     source: Annotated[
-        Path, typer.Argument(metavar="OLD_RUN_ROOT", help="The folder that holds eel/. It is only read.")
+        Path,
+        typer.Argument(metavar="OLD_RUN_ROOT", description="The folder that holds eel/. It is only read."),
     ],
     folder: RunFolder,
     as_json: AsJson = False,
@@ -47,7 +48,7 @@ def import_history(
     if not (folder / "ledger.db").exists():
         raise Refusal(
             f"{folder} is not a run yet, and Mova Eel's files hold no data or weights to make one from; "
-            f"first run `elver init {folder} --train FILE --dev FILE`, and then import again"
+            f"first run {hint('init', folder, '--train', 'FILE', '--dev', 'FILE')}, and then import again"
         )
     with open_run(folder) as run:
         report = import_run(source, run)
@@ -69,4 +70,4 @@ def import_history(
     rows = [(name, f"{count:,}{more}") for name, count, more in counts if count]
     print_table([*rows, ("next round", report.next_round), ("reject streak", report.reject_streak)])
     if (index := report.open_round) is not None:
-        say(f"Round {index} is uncertain, so the run is paused; see `elver resolve {folder} {index}`.")
+        say(f"Round {index} is uncertain, so the run is paused; see {hint('resolve', folder, index)}.")

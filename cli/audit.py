@@ -1,51 +1,25 @@
-"""The commands that only read."""
+"""The commands that question the log."""
 
-import atexit
-import gc
-import time
 from collections.abc import Iterable, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, get_args
 
 import typer
 
-from ..ledger.errors import Refusal
-from .options import AsJson, RunFolder
-from .output import figure, print_csv, print_json, print_json_rows, print_table, short
+from .options import ENDINGS, LARGEST, AsJson, RunFolder, moment, open_audit
+from .output import print_csv, print_json, print_json_rows
 
 if TYPE_CHECKING:
     from ..trainer.audit import Audit
 
 app = typer.Typer()
 
-LARGEST = 2**62
-OUTCOMES = (
-    *("installed", "held", "rejected", "deferred", "below_threshold"),
-    *("failed", "preempted", "abandoned", "open", "uncertain"),
-)
+OUTCOMES = (*ENDINGS, "open", "uncertain")
 _TIME = "2027-01-31, '2027-01-31 14:00', or 2h for that long ago"
 
-AsCsv = Annotated[bool, typer.Option("--csv", help="Print CSV.")]
-Last = Annotated[int | None, typer.Option(ge=0, le=LARGEST, metavar="N", help="Only the newest N.")]
-Since = Annotated[str | None, typer.Option(metavar="TIME", help=f"From this time on: {_TIME}.")]
-Until = Annotated[str | None, typer.Option(metavar="TIME", help="Before this time.")]
-
-
-def open_audit(folder: Path) -> "Audit":
-    from ..trainer.audit import Audit
-
-    # The interpreter's last collection takes longer than most queries, and a reader has nothing to save.
-    atexit.register(gc.freeze)
-    return Audit(folder)
-
-
-def moment(text: str | None, option: str) -> float | None:
-    from ..trainer.reading.times import moment_unix
-
-    try:
-        return None if text is None else moment_unix(text, time.time())
-    except Refusal as refusal:
-        raise typer.BadParameter(str(refusal), param_hint=option) from None
+AsCsv = Annotated[bool, typer.Option("--csv", description="Print CSV.")]
+Last = Annotated[int | None, typer.Option(ge=0, le=LARGEST, metavar="N", description="Only the newest N.")]
+Since = Annotated[str | None, typer.Option(metavar="TIME", description=f"From this time on: {_TIME}.")]
+Until = Annotated[str | None, typer.Option(metavar="TIME", description="Before this time.")]
 
 
 def _chosen(given: list[str] | None, known: Iterable[str], option: str) -> list[str]:
@@ -64,25 +38,29 @@ def _one_format(as_json: bool, as_csv: bool) -> None:
 @app.command()
 def rounds(
     folder: RunFolder,
-    outcome: Annotated[list[str] | None, typer.Option(metavar="NAME", help=f"{', '.join(OUTCOMES)}.")] = None,
-    evidence: Annotated[list[str] | None, typer.Option(metavar="CLASS", help="The evidence class.")] = None,
+    outcome: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", description=f"{', '.join(OUTCOMES)}.")
+    ] = None,
+    evidence: Annotated[
+        list[str] | None, typer.Option(metavar="CLASS", description="The evidence class.")
+    ] = None,
     since: Since = None,
     until: Until = None,
     generation: Annotated[
-        str | None, typer.Option(metavar="HASH", help="The start of the data generation's hash.")
+        str | None, typer.Option(metavar="HASH", description="The start of the data generation's hash.")
     ] = None,
-    device: Annotated[list[str] | None, typer.Option(metavar="NAME", help="cpu, or a GPU's UUID.")] = None,
-    case: Annotated[list[str] | None, typer.Option(metavar="ID", help="The priority case.")] = None,
+    device: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", description="cpu, or a GPU's UUID.")
+    ] = None,
+    case: Annotated[list[str] | None, typer.Option(metavar="ID", description="The priority case.")] = None,
     last: Last = None,
     as_json: AsJson = False,
     as_csv: AsCsv = False,
 ) -> None:
     """List the rounds, oldest first. Repeat a filter to allow several values."""
-    from typing import get_args
-
     from ..projections.rounds import Evidence
     from ..trainer.audit import RoundFilter
-    from .views import ROUND_COLUMNS, print_round_rows
+    from .audit_view import ROUND_COLUMNS, print_round_rows
 
     _one_format(as_json, as_csv)
     wanted = RoundFilter(
@@ -111,7 +89,7 @@ def _places(audit: "Audit") -> int:
 @app.command()
 def show(
     folder: RunFolder,
-    index: Annotated[int, typer.Argument(metavar="INDEX", help="The round.", show_default=False)],
+    index: Annotated[int, typer.Argument(metavar="INDEX", description="The round.", show_default=False)],
     as_json: AsJson = False,
 ) -> None:
     """Tell one round's story: its admission, plan, data, gates and files."""
@@ -128,7 +106,7 @@ def lineage(
     name: Annotated[
         str | None,
         typer.Argument(
-            metavar="[INDEX|HASH]", help="A round, or the start of a hash; by default what is live."
+            metavar="[INDEX|HASH]", description="A round, or the start of a hash; by default what is live."
         ),
     ] = None,
     last: Last = None,
@@ -136,7 +114,7 @@ def lineage(
 ) -> None:
     """Follow weights back to the start, with the data behind each step."""
     from ..trainer.audit import Step
-    from .views import print_lineage
+    from .audit_view import print_lineage
 
     with open_audit(folder) as audit:
         steps = audit.lineage(name, last)
@@ -146,23 +124,26 @@ def lineage(
 @app.command()
 def events(
     folder: RunFolder,
-    kind: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only events of this kind.")] = None,
+    kind: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", description="Only events of this kind.")
+    ] = None,
     index: Annotated[
-        int | None, typer.Option("--round", metavar="INDEX", help="From this round's reservation to its end.")
+        int | None,
+        typer.Option("--round", metavar="INDEX", description="From this round's reservation to its end."),
     ] = None,
     after: Annotated[
-        int, typer.Option(ge=0, le=LARGEST, metavar="SEQ", help="Only events after this one.")
+        int, typer.Option(ge=0, le=LARGEST, metavar="SEQ", description="Only events after this one.")
     ] = 0,
     since: Since = None,
     until: Until = None,
     last: Last = None,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on printing new events.")] = False,
+    follow: Annotated[bool, typer.Option("--follow", "-f", description="Go on printing new events.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Print the log, checking its chain on the way. With --json, one event on each line."""
     from ..ledger.records import event_types
     from ..trainer.audit import EventFilter
-    from .views import event_json, event_line
+    from .audit_view import event_json, event_line
 
     if follow and until:
         raise typer.BadParameter("give --follow or --until, not both")
@@ -184,16 +165,16 @@ def sql(
     folder: RunFolder,
     query: Annotated[
         str | None,
-        typer.Argument(metavar="[QUERY]", help="Without one, the views and their columns are listed."),
+        typer.Argument(metavar="[QUERY]", description="Without one, the views and their columns are listed."),
     ] = None,
     param: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=TEXT", help="The value of the placeholder :NAME.")
+        list[str] | None, typer.Option(metavar="NAME=TEXT", description="The value of the placeholder :NAME.")
     ] = None,
     as_json: AsJson = False,
     as_csv: AsCsv = False,
 ) -> None:
     """Run a read-only SQL query on the log and its views."""
-    from .views import print_query_rows, storable
+    from .audit_view import print_query_rows, storable
 
     _one_format(as_json, as_csv)
     parameters = _parameters(param or ())
@@ -215,29 +196,3 @@ def _parameters(assignments: Sequence[str]) -> dict[str, object]:
     if not all("=" in assignment for assignment in assignments):
         raise typer.BadParameter("write it as NAME=TEXT", param_hint="--param")
     return {name: text for name, _, text in (assignment.partition("=") for assignment in assignments)}
-
-
-@app.command()
-def weights(folder: RunFolder, as_json: AsJson = False) -> None:
-    """List the weights that were once live and are still on disk."""
-    from dataclasses import asdict
-
-    from ..trainer.files.earlier import earlier_weights
-
-    with open_audit(folder) as audit:
-        state, kept = audit.history.state(), earlier_weights(audit.history, only_kept=True)
-    roles = {
-        "installed": {state.installed.sha256},
-        "previous": {state.previous_sha256},
-        "pinned": set(state.holdings.pinned),
-    }
-    rows = [(found, [role for role, hashes in roles.items() if found.sha256 in hashes]) for found in kept]
-    if as_json:
-        print_json([asdict(found) | {"roles": held} for found, held in rows])
-    else:
-        places = state.recipe.metric.decimals
-        lines = [
-            (short(found.sha256), found.origin, figure(found.score, places), ", ".join(held))
-            for found, held in rows
-        ]
-        print_table([("weights", "from", "dev then", "kept as"), *lines])
