@@ -6,7 +6,7 @@
 
 import sqlite3
 from collections.abc import Iterator, Sequence
-from operator import itemgetter
+from operator import attrgetter
 from typing import Literal
 
 from pydantic import ValidationError
@@ -21,7 +21,7 @@ SnapshotName = Literal["recent", "verified"]
 
 _STATE_COLUMNS = ("name", "hash", "standing", "state")
 _SAVE_SUMMARY = f"REPLACE INTO rounds VALUES ({', '.join('?' * len(SUMMARY_COLUMNS))})"
-_in_column_order = itemgetter(*SUMMARY_COLUMNS)
+_row_of = attrgetter(*SUMMARY_COLUMNS)
 
 
 def recreate(connection: sqlite3.Connection) -> None:
@@ -68,15 +68,12 @@ def save_standing(connection: sqlite3.Connection, state: State, last_hash: str) 
 
 
 def save_summary(connection: sqlite3.Connection, summary: Summary) -> None:
-    connection.execute(_SAVE_SUMMARY, _in_column_order(vars(summary)))
+    connection.execute(_SAVE_SUMMARY, _row_of(summary))
 
 
 def holds_summary(connection: sqlite3.Connection, summary: Summary) -> bool:
     same = " AND ".join(f'"{name}" IS ?' for name in SUMMARY_COLUMNS)
-    return (
-        connection.execute(f"SELECT 1 FROM rounds WHERE {same}", _in_column_order(vars(summary))).fetchone()
-        is not None
-    )
+    return connection.execute(f"SELECT 1 FROM rounds WHERE {same}", _row_of(summary)).fetchone() is not None
 
 
 def summary_of(row: tuple[object, ...]) -> Summary:
