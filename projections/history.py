@@ -75,8 +75,8 @@ class History:
                 return fold(islice(self.log.records(start), seq - start.seq), state)
         return None
 
-    def append(self, *events: Event) -> State:
-        """Append all of `events` durably, or none."""
+    def append(self, *events: Event, preface: Callable[[State], tuple[Event, ...]] | None = None) -> State:
+        """Append all of `events` durably, or none. `preface` sees the state, and may put others first."""
         log = self.log
         with log.writing():
             state = self._stored() or self._rebuild()
@@ -84,6 +84,8 @@ class History:
             # The last append's draft serves again, unless that append failed or someone else has written.
             (drafted, draft), self._draft = self._draft, (None, None)
             draft = draft if drafted is state else state and draft_of(state)
+            if state and preface:
+                events = preface(state) + events
             standing_is_due = False
             for event in events:
                 at = self._now()

@@ -11,8 +11,9 @@ from enum import Enum, auto
 from ..ledger import events as ev
 from ..ledger.values import MAX_SEED, Case, Reading
 from ..projections.retention import prunable
+from ..projections.standing import operator_needed
 from ..projections.state import State
-from ..projections.status import clock_time, cooldown_detail, marker_detail, operator_needed, review_detail
+from ..projections.status import clock_time, cooldown_detail, marker_detail, review_detail
 from .files.storage import Storage, shortage
 from .hours import outside_hours
 from .plans import next_seed, plan_round

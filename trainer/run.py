@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Self
 
 from ..ledger.errors import Refusal
-from ..ledger.events import ClockJumped, Event, RunCreated
+from ..ledger.events import ClockJumped, Event
 from ..projections.history import History
 from ..projections.standing import standing_of
 from ..projections.state import State
@@ -57,8 +57,9 @@ class Run:
         self.worker_lock = self.root / "worker.lock"
         self.score_cache = self.root / "scores.cache"
         self.history = History(vitals.open_log(root, create=create), self.clock.now)
-        self._ledger_file = os.stat(self.history.log.path)
-        self._clock_offset = self.clock.now() - self.clock.elapsed()
+        self._ledger_path = os.fsencode(self.history.log.path)
+        self._ledger_file = os.stat(self._ledger_path)
+        self._clock_offset = self._latest_offset = self.clock.now() - self.clock.elapsed()
         self._clock_seen_at_seq: int | None = None
 
     def __enter__(self) -> Self:
@@ -75,25 +76,28 @@ class Run:
     def append(self, *events: Event) -> State:
         self.require_in_place()
         # A jump is logged before anything that is timed by the new clock, or that would be moved too.
-        if not (events and isinstance(events[0], RunCreated)):
-            self.follow_clock()
-        return self.history.append(*events)
+        state = self.history.append(*events, preface=self._unlogged_jump)
+        self._clock_offset, self._clock_seen_at_seq = self._latest_offset, state.seq
+        return state
 
     def follow_clock(self) -> None:
         """Log a jump of the wall clock once, whichever process meets it first, so that waits move with it."""
-        state, log = self.state(), self.history.log
-        now = self.clock.now()
-        offset = now - self.clock.elapsed()
-        jump = offset - self._clock_offset
+        state = self.state()
+        if self._unlogged_jump(state):
+            state = self.history.append(preface=self._unlogged_jump)
+        self._clock_offset, self._clock_seen_at_seq = self._latest_offset, state.seq
+
+    def _unlogged_jump(self, state: State) -> tuple[ClockJumped, ...]:
+        log, now = self.history.log, self.clock.now()
+        self._latest_offset = now - self.clock.elapsed()
+        jump = self._latest_offset - self._clock_offset
         if abs(jump) <= CLOCK_JUMP_SECONDS or any(
             isinstance(record.event, ClockJumped)
-            for record in log.records(log.head_at(self._clock_seen_at_seq or 0))
+            for record in log.records(log.head_at(self._clock_seen_at_seq or state.seq))
         ):
             # Of a jump that nobody watched, only one back past the last event can be told from time passing.
             jump = min(0, now - state.at)
-        if abs(jump) > CLOCK_JUMP_SECONDS:
-            state = self.history.append(ClockJumped(seconds=jump))
-        self._clock_offset, self._clock_seen_at_seq = offset, state.seq
+        return (ClockJumped(seconds=jump),) if abs(jump) > CLOCK_JUMP_SECONDS else ()
 
     def model_path(self, state: State) -> Path:
         # Resolved, so that an install replaces the file behind a link and not the link.
@@ -123,9 +127,11 @@ class Run:
 
     def require_in_place(self) -> None:
         """The open log follows a folder that is moved, but every path would lead elsewhere."""
-        with suppress(FileNotFoundError, NotADirectoryError):
-            if os.path.samestat(os.stat(self.history.log.path), self._ledger_file):
+        try:
+            if os.path.samestat(os.stat(self._ledger_path), self._ledger_file):
                 return
+        except (FileNotFoundError, NotADirectoryError):
+            pass
         raise Moved(f"{self.root} was moved, replaced or removed while in use; start again where it is now")
 
     def require_logged_config(self, state: State) -> None:

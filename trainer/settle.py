@@ -8,8 +8,8 @@ from typing import Literal
 from ..ledger import events as ev
 from ..ledger.errors import Refusal
 from ..projections.retention import attempt_folder, weights_file
+from ..projections.standing import operator_needed
 from ..projections.state import Attempt, State
-from ..projections.status import operator_needed
 from .files import disk, locks, vault
 from .files.folders import CANDIDATE_FILE
 from .files.install import ending_fields, finish_install, installer_lock, record_install, staged_path
