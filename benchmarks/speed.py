@@ -109,7 +109,7 @@ def print_table(rows: Sequence[Row], everything: bool) -> list[str]:
     print(table_line("`python -c pass`", "", duration(median_seconds(bare)), megabytes, "", "", ""))
     failed = []
     for row in rows:
-        shortened = row.takes_minutes and not everything
+        shortened = row.large_is_optional and not everything
         try:
             cells = list(cells_of(row, row.inputs[:1] if shortened else row.inputs))
         except Failed as error:

@@ -214,11 +214,16 @@ class Text(Input):
 
 @dataclass
 class Treebank(Input):
-    """A run that starts from untrained weights, so that any training passes the gates."""
+    """A run that starts from untrained weights, so that a little training passes the gates."""
 
     text: Text
     dev: Path
     unseen: Path
+    plan: str = "carry"
+
+    @property
+    def settings(self) -> list[str]:
+        return [*super().settings, f"--set=plan={self.plan}"]
 
     @property
     def label(self) -> str:
@@ -294,7 +299,8 @@ class Inputs:
 
         self.nothing = Input(place, "")
         self.logs = Log(place, "short", 1000), Log(place, "long", events)
-        self.old_runs = OldRun(place, "short", 100), OldRun(place, "long", events // 10)
+        self.old_runs = OldRun(place, "short", 100), OldRun(place, "long", events // 50)
+        self.longest_old_run = OldRun(place, "longest", events // 10)
         self.receipts = Receipt(place, "small", 0), Receipt(place, "large", 40_000)
         self.export = Export(place, "MiniLM", ewt)
 
@@ -305,10 +311,12 @@ class Inputs:
         self.long_sentences, self.longest_sentences = map(self._sentences_of, (299, 4000))
 
         self.vtb = Treebank(place, "vtb", self._text("VTB", lambda: vtb_train), vtb_dev, vtb_test)
-        self.ewt, self.large, self.long = (
+        self.ewt, self.large = (
             Treebank(place, text.name, text, self._dev, self._test)
-            for text in (self.ewt_train, self.multiplied, self.long_sentences)
+            for text in (self.ewt_train, self.multiplied)
         )
+        # An epoch of these is too few steps to prove a gain, and under `restart` a fit need not.
+        self.long = Treebank(place, "long", self.long_sentences, self._dev, self._test, plan="restart")
 
     def _text(self, name: str, make_file: Callable[[], Path]) -> Text:
         return Text(self._place, name, make_file, lambda: self._trained_run)
