@@ -17,14 +17,8 @@ import tomlkit
 from generated_log import generate_run
 from speed_timing import elver
 
-# A round starts at once, and its candidate waits for `approve`. A first round takes half a slice.
-SETTINGS = {
-    "max_utilization": 100,
-    "idle_seconds": 0,
-    "min_free_gb": 0,
-    "slice_seconds": 4,
-    "approval": "true",
-}
+# A round starts at once, and its candidate waits for `approve`.
+SETTINGS = {"max_utilization": 100, "idle_seconds": 0, "min_free_gb": 0, "approval": "true"}
 LONG_SENTENCES_WORDS = 20_000
 
 
@@ -219,11 +213,12 @@ class Treebank(Input):
     text: Text
     dev: Path
     unseen: Path
-    plan: str = "carry"
+    # A first round takes half a slice.
+    plan_setting: str = "slice_seconds=4"
 
     @property
     def settings(self) -> list[str]:
-        return [*super().settings, f"--set=plan={self.plan}"]
+        return [*super().settings, f"--set={self.plan_setting}"]
 
     @property
     def label(self) -> str:
@@ -316,7 +311,7 @@ class Inputs:
             for text in (self.ewt_train, self.multiplied)
         )
         # An epoch of these is too few steps to prove a gain, and under `restart` a fit need not.
-        self.long = Treebank(place, "long", self.long_sentences, self._dev, self._test, plan="restart")
+        self.long = Treebank(place, "long", self.long_sentences, self._dev, self._test, "plan=restart")
 
     def _text(self, name: str, make_file: Callable[[], Path]) -> Text:
         return Text(self._place, name, make_file, lambda: self._trained_run)
