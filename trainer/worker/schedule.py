@@ -13,6 +13,7 @@ from ...recipes.sampling import Position
 from ...recipes.training import Step
 
 WARMUP_STEPS = {"fit": 30, "carry": 5}
+FIT_WARM_SHARE = 0.1
 FIT_HOLD_SHARE = 0.3
 REPORT_SECONDS = 0.25
 
@@ -80,5 +81,9 @@ class Schedule:
         if plan == "restart":
             return rate
         warmup = (self._steps_before + self.steps) / WARMUP_STEPS[plan]
-        decay = (1 - share_done) / (1 - FIT_HOLD_SHARE) if plan == "fit" else 1
-        return rate * min(1, warmup, decay)
+        if plan == "carry":
+            return rate * min(1, warmup)
+        # A very short fit must not be all warm-up.
+        return rate * min(
+            1, max(warmup, share_done / FIT_WARM_SHARE), (1 - share_done) / (1 - FIT_HOLD_SHARE)
+        )
