@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from .options import AsJson, RunFolder, open_run
+from .options import AsJson, RunFolder, exit_quickly, open_run
 from .output import figure, plain, print_json, print_table, say, short
 
 app = typer.Typer()
@@ -24,6 +24,7 @@ def _source(file: Path) -> Path:
 @app.command()
 def parse(folder: RunFolder, file: File, on_gpu: OnGpu = False) -> None:
     """Print FILE with predicted UPOS, XPOS, HEAD and DEPREL. Everything else is kept."""
+    exit_quickly()
     with open_run(folder) as run:
         from ..trainer.commands.evaluate import chosen_device
         from ..trainer.commands.predict import parse
@@ -38,6 +39,7 @@ def parse(folder: RunFolder, file: File, on_gpu: OnGpu = False) -> None:
 @app.command("eval")
 def evaluate(folder: RunFolder, file: File, on_gpu: OnGpu = False, as_json: AsJson = False) -> None:
     """Score the installed model on FILE."""
+    exit_quickly()
     with open_run(folder) as run:
         from ..trainer.commands.evaluate import evaluate
 

@@ -38,9 +38,13 @@ def open_run(folder: Path) -> "Run":
 def open_audit(folder: Path) -> "Audit":
     from ..trainer.audit import Audit
 
-    # The interpreter's last collection takes longer than most queries, and a reader has nothing to save.
-    atexit.register(gc.freeze)
+    exit_quickly()
     return Audit(folder)
+
+
+def exit_quickly() -> None:
+    """For a command with nothing to save. Python's last collection takes longer than most queries."""
+    atexit.register(gc.freeze)
 
 
 def moment(text: str | None, option: str) -> float | None:

@@ -1,6 +1,7 @@
 """The parser reads only forms, keeps what it does not predict, and scores as the official scorer does."""
 
 import json
+import multiprocessing
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import torch
 from udtools import udeval
 
 from elver.recipes.corpus import Corpus
+from elver.recipes.errors import BadData, BadWeights
 from elver.recipes.files import pack_weights
 from elver.recipes.leaks import ScoredSets
 from elver.recipes.parser import annotate as annotate_module
@@ -63,6 +65,31 @@ def test_parse_keeps_everything_that_it_does_not_predict(model, tmp_path, monkey
     assert blanked(output, PREDICTED) == blanked(text, PREDICTED)
     words = [row for line in output.split("\n") if (row := line.split("\t"))[ID].isdigit()]
     assert all(row[column] != "_" for row in words for column in PREDICTED)
+
+
+@pytest.fixture
+def in_two_processes(monkeypatch):
+    monkeypatch.setattr(annotate_module, "CHUNK_LINES", 100)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+
+
+def test_several_processes_parse_as_one_does(model, tmp_path, request):
+    text = generate_treebank(60, 1)
+    alone = parsed(model, tmp_path, text)
+    request.getfixturevalue("in_two_processes")
+    sentences = annotate(*model, tmp_path / "input.conllu")
+    first = next(sentences)
+    assert len(multiprocessing.active_children()) == 2
+    assert first + "".join(sentences) == alone
+
+
+def test_faults_among_several_processes_are_plain_messages(model, tmp_path, in_two_processes):
+    text, (spec, weights) = generate_treebank(90, 1), model
+    with pytest.raises(BadData, match=rf"^\S+input.conllu:{text.count(chr(10)) + 1}: expected 10 columns"):
+        parsed(model, tmp_path, text + "1\tword\n")
+    huge = {name: 1e30 * tensor for name, tensor in weights.items()}
+    with pytest.raises(BadWeights, match=r"^the weights give scores that are not finite$"):
+        parsed((spec, huge), tmp_path, text)
 
 
 @pytest.mark.parametrize("text", ["", "# only a comment\n\n"])

@@ -1,6 +1,8 @@
 """The parser as a recipe."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
+from itertools import repeat
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -113,19 +115,26 @@ class ParserRecipe(TreeReader, Recipe[Tree]):
             )
         )
 
+        @cache
+        def relation_targets(name: str) -> tuple[int, int, int]:
+            exact, base = relations.get(name, IGNORED), base_relation(name)
+            # A subtype that the spec lacks is learned as its base, and is still right under LAS.
+            return relations.get(name, relations.get(base, IGNORED)), exact, bases.get(base, IGNORED)
+
         def encode(tree: Tree) -> Item:
-            item = np.full((len(tree.forms) + 1, SLOTS + TARGETS), IGNORED, dtype=np.int32)
-            item[:, :SLOTS] = [(ROOT_ROW,) * SLOTS, *map(lexicon.rows_of, tree.forms)]
-            item[1:, SLOTS:].T[:] = (
-                [upos.get(tag, IGNORED) for tag in tree.upos],
-                [xpos.get(tag, IGNORED) for tag in tree.xpos],
-                tree.heads,
-                # A subtype that the spec lacks is learned as its base, and is still right under LAS.
-                [relations.get(name, relations.get(base_relation(name), IGNORED)) for name in tree.relations],
-                [relations.get(name, IGNORED) for name in tree.relations],
-                [bases.get(base_relation(name), IGNORED) for name in tree.relations],
+            tags = (
+                map(known.get, found, repeat(IGNORED))
+                for known, found in ((upos, tree.upos), (xpos, tree.xpos))
             )
-            return item
+            values = [*[ROOT_ROW] * SLOTS, *[IGNORED] * TARGETS]
+            for rows, firsts, lasts in zip(
+                map(lexicon.rows_of, tree.forms),
+                zip(*tags, tree.heads, strict=True),
+                map(relation_targets, tree.relations),
+                strict=True,
+            ):
+                values += rows + firsts + lasts
+            return np.fromiter(values, np.int32, len(values)).reshape(-1, SLOTS + TARGETS)
 
         return encode
 
