@@ -96,8 +96,6 @@ class Comparison:
 
     def parsings(self) -> Iterator[Parsing]:
         python, report = self.given.peer_python, self.scratch / "decoding-seconds"
-        if not self.stanza_model.exists():
-            self.train_stanza()
         if not self.udpipe_model.exists():
             timed([python, UDPIPE, "train", self.udpipe_model, self.train])
         run = self.new_run("trained", "--start-from", self.given.weights)
@@ -108,6 +106,10 @@ class Comparison:
             ("UDPipe's tagger and parser", "", ""),
         ):
             yield self.time_parsing(name, [python, UDPIPE, "parse", self.udpipe_model, tagger, parser])
+        if self.given.only == "udpipe":
+            return
+        if not self.stanza_model.exists():
+            self.train_stanza()
         stanza = self.time_parsing("Stanza's parser", [python, STANZA, "parse", self.stanza_model, report])
         yield stanza
         # A barely trained model's scores are slow to decode. A trained one's time lies between these two.
@@ -153,7 +155,9 @@ def main() -> None:
         "--peer-python", type=Path, required=True, help="a Python with stanza and ufal.udpipe"
     )
     parser.add_argument("--keep", type=Path, help="a folder in which the peers' models stay for next time")
-    parser.add_argument("--only", choices=("training", "parsing"))
+    parser.add_argument(
+        "--only", choices=("training", "parsing", "udpipe"), help="udpipe: parsing, without Stanza"
+    )
     parser.add_argument("--words", type=int, default=120_000, help="the size of the file to parse")
     parser.add_argument("--epochs", type=int, default=2, help="of Elver's fit")
     parser.add_argument("--steps", type=int, default=4, help="Stanza's timed steps, of 5,000 words each")
@@ -162,7 +166,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory(prefix="elver-peers-") as scratch:
         comparison = Comparison(given, Path(scratch))
         try:
-            if given.only != "parsing":
+            if given.only in (None, "training"):
                 comparison.print_training()
             if given.only != "training":
                 comparison.print_parsing()

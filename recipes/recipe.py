@@ -49,7 +49,7 @@ class Recipe(Reader[Example]):
     batch_units: int = 32
     """A batch holds at most this many `units`, padding included; by default, this many examples."""
     carry_batch_scale: int = 1
-    """Batches are this many times larger under `carry`, which suits preconditioned steps."""
+    """Batches are this many times larger under `carry` and in a fit, which suits preconditioned steps."""
     autocast: torch.dtype | None = None
     """Mixed precision, on any device that the run uses."""
     gpu_autocast: torch.dtype | None = None
@@ -101,7 +101,7 @@ class Recipe(Reader[Example]):
         return 1
 
     def preconditions(self, parameter: str) -> bool:
-        """Whether `carry` whitens this matrix's steps. It pays where batches are large beside it."""
+        """Whether `carry` and a fit whiten this matrix's steps. It pays where batches are large beside it."""
         return False
 
     def extend(self, blueprint: Blueprint, examples: Sequence[Example]) -> Extension | None:

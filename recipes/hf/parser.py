@@ -39,6 +39,8 @@ class EncodedTree(NamedTuple):
 class EncoderNetwork(Network):
     """Adds the mean of each word's tokens to what the word's features give."""
 
+    word_dropout = 0.05
+
     def __init__(self, blueprint: Blueprint, encoder: PreTrainedModel) -> None:
         super().__init__(blueprint)
         self.encoder = encoder
@@ -63,6 +65,9 @@ class EncoderParser(FineTuning[Tree], ParserRecipe):
     name: str = "encoder-parser"
     rate: float = 3e-4
     head_rate: float = 2e-3
+    # Its few epochs need less regularisation than training from scratch.
+    weight_decay: float = 0.1
+    label_smoothing: float = 0
     fit_epochs: int = 7
     batch_units: int = 800
     carry_batch_scale: int = 1

@@ -45,7 +45,7 @@ def annotate(spec: Spec, weights: Table, path: Path, device: str = "cpu") -> Ite
         _Parsing(parse),
         sampler=forms(),
         batch_size=None,
-        collate_fn=lambda found: found,
+        collate_fn=_as_it_is,
         num_workers=processes,
         multiprocessing_context="fork" if processes else None,
     ):
@@ -64,6 +64,10 @@ class _Parsing(Dataset[Analyses | RecipeError]):
             return [[word[:] for word in words] for words in self._parse(index)]
         except RecipeError as error:
             return error
+
+
+def _as_it_is(found: object) -> object:
+    return found
 
 
 def _chunks(sentences: Iterable[Sentence]) -> Iterator[list[Sentence]]:

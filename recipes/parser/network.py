@@ -37,6 +37,7 @@ class BiLstm(nn.Module):
 
 
 class Network(nn.Module):
+    word_dropout = 0.15
     forget_rates: Tensor
     root_relations: Tensor
     inner_relations: Tensor
@@ -111,7 +112,9 @@ class Network(nn.Module):
             # Rare features are often made unknown, as they will be in new text.
             unknown = torch.arange(SLOTS, device=rows.device)
             chance = torch.rand(*rows.shape[:2], 1, device=rows.device)
-            rows = torch.where(chance < self.forget_rates[rows] + 0.05 * (unknown == 0), unknown, rows)
+            rows = torch.where(
+                chance < self.forget_rates[rows] + self.word_dropout * (unknown == 0), unknown, rows
+            )
         word, rest = functional.embedding(rows, self.features).split_with_sizes([1, SLOTS - 1], 2)
         return self.project(self._drop(torch.cat([4 * word.squeeze(2), 2 * rest.sum(2)], -1)))
 

@@ -18,7 +18,7 @@ from ..recipe import Batch, Blueprint, Extension, Recipe
 from .conllu import MAX_WORDS
 from .features import MAX_FEATURES, ROOT_ROW, SLOTS, Lexicon, feature_rows, frequent_features, unknown_row
 from .labels import first_labels, label_rows, more_labels, rival_rows
-from .network import Network, base_relation, base_relations
+from .network import IMPOSSIBLE, Network, base_relation, base_relations
 from .reader import Tree, TreeReader
 from .trees import best_trees
 
@@ -29,7 +29,7 @@ IGNORED = -100
 TARGETS = 6
 UPOS_TARGET, XPOS_TARGET, HEAD_TARGET, RELATION_TARGET, EXACT_RELATION, BASE_RELATION = range(TARGETS)
 
-SIZES = {"embedding": 96, "width": 192, "layers": 3, "arc": 128, "relation": 64, "dropout": 0.2}
+SIZES = {"embedding": 96, "width": 192, "layers": 3, "arc": 128, "relation": 64, "dropout": 0.15}
 # An extension need not prove a gain, so a few new words alone do not bring one.
 NEW_FEATURES_SHARE = 0.02
 FEWEST_NEW_FEATURES = 200
@@ -63,6 +63,8 @@ class ParserRecipe(TreeReader, Recipe[Tree]):
     counted: tuple[str, ...] = ("words", "las", "uas", "las_with_subtypes", "upos", "xpos")
     scale: float = 100
     rate: float = 3e-3
+    weight_decay: float = 0.25
+    label_smoothing: float = 0.05
     fit_epochs: int = 20
     batch_units: int = 1000
     carry_batch_scale: int = 2
@@ -153,16 +155,21 @@ class ParserRecipe(TreeReader, Recipe[Tree]):
         scores = network(*inputs)
         relations = network.relations(scores, targets[..., HEAD_TARGET].clamp(min=0))
 
-        def entropy(logits: Tensor, target: int) -> Tensor:
+        def entropy(logits: Tensor, target: int, smoothing: float = self.label_smoothing) -> Tensor:
             return functional.cross_entropy(
-                logits.flatten(0, 1), targets[..., target].flatten(), reduction="sum"
+                logits.flatten(0, 1),
+                targets[..., target].flatten(),
+                reduction="sum",
+                label_smoothing=smoothing,
             )
 
+        # torch would smooth towards padding too.
+        possible = (scores.arcs > IMPOSSIBLE) & (targets[..., HEAD_TARGET] != IGNORED)[..., None]
+        any_head = -(scores.arcs.log_softmax(-1) * possible).sum(-1) / possible.sum(-1).clamp(min=1)
+        arcs = entropy(scores.arcs, HEAD_TARGET, 0) + self.label_smoothing / 2 * any_head.sum()
         tags = entropy(scores.upos, UPOS_TARGET) + entropy(scores.xpos, XPOS_TARGET)
         # Divided by a constant, so that a word counts the same in a full batch and in a sparse one.
-        return (
-            entropy(scores.arcs, HEAD_TARGET) + entropy(relations, RELATION_TARGET) + tags / 2
-        ) / self.batch_units
+        return (arcs + entropy(relations, RELATION_TARGET) + tags / 2) / self.batch_units
 
     def count(self, module: nn.Module, batch: Batch) -> Counts:
         *inputs, targets = batch
