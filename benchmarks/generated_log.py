@@ -117,7 +117,7 @@ class Story:
             round=index,
             proposed_parent_sha256=state.installed.sha256,
             config_sha256=state.config_sha256,
-            experiment=plan_round(state),
+            experiment=plan_round(state, batches=200),
             state_sha256=state.learning.working and state.learning.working.sha256,
             reading=Reading(
                 device=device,

@@ -84,6 +84,14 @@ def test_the_rate_does_not_rise_for_a_model_that_gains_nothing(make_world):
     assert max(summary.rate for summary in make_world().play(80.0, 80.0, 80.0)) == 1.5e-3
 
 
+@pytest.mark.parametrize(("batches", "opening"), [(1, 20), (100, 11), (100_000, 5)])
+def test_the_opening_is_short_where_the_data_makes_steps_enough(make_world, batches, opening):
+    world = make_world()
+    world.worker.batches = batches
+    world.play(81.0, 82.0)
+    assert [job.experiment.epochs for job in world.worker.trainings] == [opening, 20]
+
+
 def test_slices_may_be_long_and_shorten_after_a_preemption(make_world):
     world = make_world(slice_seconds=600)
     world.play(81.0, 82.0, PREEMPTED, PREEMPTED, 83.0, 84.0)

@@ -30,7 +30,9 @@ def test_r1_each_concern_outranks_all_later_ones(make_world):
     def action(state, markers=(), wait=-1, free=0, verdict="busy"):
         reading = Reading(device="cpu", verdict=verdict, idle_seconds=99)
         storage, now = Storage(0, 1, {world.root: free}), calm.pace.cooldown_until + wait
-        return decide(state, Seen(now, {m: m for m in markers}, found, frozenset(), storage, reading, True))
+        return decide(
+            state, Seen(now, {m: m for m in markers}, found, frozenset(), storage, reading, batches=1)
+        )
 
     assert action(world.state, ["STOP", "PAUSE"]) == Do.SETTLE
     assert isinstance(action(crowded, ["STOP", "PAUSE"]), Stop)

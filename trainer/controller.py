@@ -138,7 +138,7 @@ class Controller:
         match action:
             case Do.READ_INPUTS:
                 found = intake.read(state)
-                return replace(seen, inputs=found, prepared=intake.is_prepared_for(found))
+                return replace(seen, inputs=found, batches=intake.batches_for(found))
             case Do.CHECK_FOLDERS:
                 return replace(seen, unsafe_paths=prune.unsafe_paths(run, state))
             case Do.MEASURE_STORAGE:
@@ -152,7 +152,7 @@ class Controller:
                     prepared = intake.prepare(state, found, watch)
                 if log_new_data(run, state, prepared) is not state:
                     self.note(f"the training data changed: {prepared.started.examples:,} examples")
-                return replace(fresh, inputs=found, prepared=True)
+                return replace(fresh, inputs=found, batches=prepared.batches)
             case Do.ADOPT_WEIGHTS:
                 with intake.unless_just_refused(seen.inputs):
                     adopted = adopt_live_weights(run, state, self._worker, watch).installed

@@ -46,7 +46,8 @@ class Seen:
     unsafe_paths: frozenset[str] | None = None
     storage: Storage | None = None
     reading: Reading | None = None
-    prepared: bool = False
+    batches: int | None = None
+    """How many the data makes; known once it is prepared."""
     new_examples: int | None = None
 
 
@@ -147,7 +148,7 @@ def _news(state: State, seen: Seen) -> Action | None:
         return Do.ADOPT_WEIGHTS
     if seen.inputs.case != state.data.case:
         return Append(ev.PriorityChanged(case=seen.inputs.case))
-    if seen.inputs.hint_sha256 not in (None, state.data.hint_sha256) and not seen.prepared:
+    if seen.inputs.hint_sha256 not in (None, state.data.hint_sha256) and seen.batches is None:
         # Preparing logs the change, once the new data has proved readable.
         return _room(state, seen) or Do.PREPARE_DATA
     return None
@@ -194,8 +195,9 @@ def _admission(state: State, seen: Seen) -> Action:
         deferred = ev.Deferred(
             round=state.pace.next_round, wall_seconds=0, reason="awaiting_review", detail=detail
         )
-        return Train(_reservation(state, reading), deferred)
-    if not seen.prepared:
+        # The data is not looked at, and the plan is never run.
+        return Train(_reservation(state, reading, batches=1), deferred)
+    if seen.batches is None:
         return Do.PREPARE_DATA
     if (threshold := state.policy.min_new_examples) and not state.data.case:
         if seen.new_examples is None:
@@ -207,20 +209,20 @@ def _admission(state: State, seen: Seen) -> Action:
             below = ev.BelowThreshold(
                 round=state.pace.next_round, wall_seconds=0, reason="too_little_new_data", detail=detail
             )
-            return Train(_reservation(state, reading), below)
+            return Train(_reservation(state, reading, seen.batches), below)
     if reading.idle_seconds < (needed := idle_seconds_needed(state)):
         detail = f"{reading.detail}; a round starts once it has been for {needed:g} s"
         return Wait(detail, "idle", reading.device, min(1, needed - reading.idle_seconds + 0.01))
-    return Train(_reservation(state, reading))
+    return Train(_reservation(state, reading, seen.batches))
 
 
-def _reservation(state: State, reading: Reading) -> ev.RoundReserved:
+def _reservation(state: State, reading: Reading, batches: int) -> ev.RoundReserved:
     working = state.learning.working
     return ev.RoundReserved(
         round=state.pace.next_round,
         proposed_parent_sha256=state.installed.sha256,
         config_sha256=state.config_sha256,
-        experiment=plan_round(state),
+        experiment=plan_round(state, batches),
         state_sha256=working.sha256 if working else None,
         reading=reading,
         case=state.data.case,

@@ -59,8 +59,9 @@ class Intake:
         self._prepared_for = replace(found, hint_sha256=self._prepared.started.hint_sha256)
         return self._prepared
 
-    def is_prepared_for(self, found: Inputs) -> bool:
-        return found == self._prepared_for
+    def batches_for(self, found: Inputs) -> int | None:
+        """None unless the data is prepared for just these inputs."""
+        return self.prepared.batches if found == self._prepared_for else None
 
     @property
     def prepared(self) -> Prepared:

@@ -1,5 +1,7 @@
 """The experiment that each round or fit runs. Pure."""
 
+from math import ceil
+
 from ..ledger.values import MAX_SEED, Experiment
 from ..projections.state import State
 
@@ -11,6 +13,9 @@ CARRY_SAMPLES = 20
 # Trained weights lose ground under noisy steps before they gain, so the first round takes calm ones.
 OPENING_RATE_SHARE = 1 / 2
 OPENING_BATCH_SCALE = 2
+# It need only prove a gain, which takes work and not time, so a fast device ends it early.
+OPENING_SAMPLES = 5
+OPENING_STEPS = 80
 STALE_ROUNDS_PER_HALVING = 2
 LOWEST_RATE_SHARE = 1 / 16
 FIRST_SLICE_SHARE = 1 / 2
@@ -22,7 +27,7 @@ def next_seed(state: State) -> int:
     return state.policy.seed + state.pace.next_round
 
 
-def plan_round(state: State) -> Experiment:
+def plan_round(state: State, batches: int) -> Experiment:
     policy = state.policy
     restart = Experiment(
         plan="restart",
@@ -34,14 +39,17 @@ def plan_round(state: State) -> Experiment:
     )
     if policy.plan == "restart":
         return restart
+    samples, scale = CARRY_SAMPLES, state.recipe.carry_batch_scale
+    if not state.learning.scored_rounds:
+        scale = max(scale, OPENING_BATCH_SCALE)
+        for_steps = ceil(OPENING_STEPS * scale / (batches * policy.fraction))
+        samples = min(max(for_steps, OPENING_SAMPLES), CARRY_SAMPLES)
     return restart.but(
         plan="carry",
-        epochs=CARRY_SAMPLES,
+        epochs=samples,
         rate=_carry_rate(state),
         seconds=_carry_seconds(state),
-        batch_scale=max(
-            state.recipe.carry_batch_scale, 1 if state.learning.scored_rounds else OPENING_BATCH_SCALE
-        ),
+        batch_scale=scale,
     )
 
 

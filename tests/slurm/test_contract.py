@@ -52,7 +52,7 @@ class Site:
             assert (reading.verdict, reading.device) == ("idle", "cpu")
             reservation = ev.RoundReserved(
                 round=state.pace.next_round,
-                experiment=plan_round(state),
+                experiment=plan_round(state, prepared.batches),
                 state_sha256=None,
                 reading=reading,
                 **known,

@@ -107,6 +107,7 @@ class ScriptedWorker:
     script: deque = field(default_factory=deque)
     noise: float = 0.1
     metric: Metric = LAS
+    batches: int = 1
     jobs: list = field(default_factory=list)
 
     def expect(self, kind, job, watch):
@@ -117,7 +118,7 @@ class ScriptedWorker:
         if isinstance(job, msg.Prepare):
             selection = select(job.dataset)
             disk.put_unsynced(job.listings / selection.generation_sha256, selection.listing())
-            return summary_of(selection, batches=1)
+            return summary_of(selection, batches=self.batches)
         if isinstance(job, msg.Score):
             try:
                 recipe = RecipeFacts(
