@@ -16,7 +16,6 @@ from elver.recipes.counts import score
 from elver.recipes.finding import find_recipe
 from elver.recipes.hf.tuning import DEFAULT_ENCODER
 from elver.recipes.scoring import count_examples
-from elver.trainer.commands.init import init
 from elver.trainer.run import Run
 from elver.trainer.worker.model import load_model
 
@@ -26,8 +25,8 @@ NEVER = 10**9
 
 class TextBench(Bench):
     def __init__(self, data: Path, scratch: Path, encoder: str, size: int | None) -> None:
-        self.scratch, self.options = scratch, {"encoder": encoder}
-        self.recipe = find_recipe("classifier", self.options)
+        self.scratch, self.choice = scratch, {"recipe": "classifier", "options": {"encoder": encoder}}
+        self.recipe = find_recipe(*self.choice.values())
         texts, self.test = (list(self.recipe.read(data / name)) for name in ("train.csv", "test.csv"))
         test_keys = set(map(self.recipe.input_key, self.test))
         texts = [text for text in texts if self.recipe.input_key(text) not in test_keys]
@@ -41,18 +40,6 @@ class TextBench(Bench):
                 csv.writer(file).writerows([("text", "label"), *(text[:2] for text in part)])
         print(f"{len(texts) - cut:,} training, {cut:,} dev and {len(self.test):,} test texts", flush=True)
         self.start_seconds, self.step_shares, self._scores = [], [], {}
-
-    def new_run(self, start: Path | None, **settings: object) -> Path:
-        root = Path(tempfile.mkdtemp(dir=self.scratch))
-        quiet = {
-            "max_utilization": 100,
-            "idle_seconds": 0,
-            "min_free_gb": 1,
-            "lease_dir": str(root / "leases"),
-        }
-        recipe = {"recipe": "classifier", "options": self.options, "start_from": start}
-        init(root, [self.train], [self.dev], **recipe, device="cpu", overrides=quiet | settings)
-        return root
 
     def test_score(self, weights: Path) -> float:
         model = load_model(weights, self.recipe)

@@ -76,7 +76,7 @@ class Bench:
         self.train, self.dev, self.test = (
             next(treebank.glob(f"*-{split}.conllu")) for split in ("train", "dev", "test")
         )
-        self.scratch = scratch
+        self.scratch, self.choice = scratch, {"recipe": "parser"}
         # The test split is no held-out set here, since scoring one takes leased time; so its
         # sentences are taken out of training by hand.
         recipe = find_recipe("parser")
@@ -99,7 +99,15 @@ class Bench:
             "min_free_gb": 1,
             "lease_dir": str(root / "leases"),
         }
-        init(root, [self.train], [self.dev], start_from=start, device="cpu", overrides=quiet | settings)
+        init(
+            root,
+            [self.train],
+            [self.dev],
+            **self.choice,
+            start_from=start,
+            device="cpu",
+            overrides=quiet | settings,
+        )
         return root
 
     def checkpoint(self, epochs: int) -> Path:

@@ -1,6 +1,6 @@
 """Times every command, and every Python call that the docs name, on a small and a large input.
 
-    python benchmarks/speed.py EWT VTB --weights FILE [--keep FOLDER] [--only PATTERN] [--everything]
+    python benchmarks/speed.py EWT VTB --weights FILE [--keep FOLDER] [--only PATTERN]
 
 It prints one Markdown table. A command is timed as a whole process, and a call after its imports. Whatever
 takes under a second is a median, for which the two inputs take turns so that noise meets both. Memory is the
@@ -100,7 +100,7 @@ def without_a_row(rows: Sequence[Row]) -> list[str]:
     return sorted((untimed | set(public_calls()) - called) - set(SKIPPED))
 
 
-def print_table(rows: Sequence[Row], everything: bool) -> list[str]:
+def print_table(rows: Sequence[Row]) -> list[str]:
     """Returns the titles of the rows that failed."""
     print(table_line("", "Small input", "Time", "MB", "Large input", "Time", "MB"))
     print("|---|---|--:|--:|---|--:|--:|")
@@ -109,14 +109,12 @@ def print_table(rows: Sequence[Row], everything: bool) -> list[str]:
     print(table_line("`python -c pass`", "", duration(median_seconds(bare)), megabytes, "", "", ""))
     failed = []
     for row in rows:
-        shortened = row.large_is_optional and not everything
         try:
-            cells = list(cells_of(row, row.inputs[:1] if shortened else row.inputs))
+            cells = list(cells_of(row, row.inputs))
         except Failed as error:
             print(error, file=sys.stderr)
             failed.append(row.title)
             continue
-        cells += ["Only with `--everything`"] * shortened
         print(table_line(row.title, *cells, *[""] * (6 - len(cells))), flush=True)
     return failed
 
@@ -128,14 +126,13 @@ def main() -> None:
     parser.add_argument("--weights", type=Path, required=True, help="a parser that was trained on the first")
     parser.add_argument("--keep", type=Path, help="a folder in which generated inputs stay for next time")
     parser.add_argument("--only", default="", help="a regular expression for the rows' titles")
-    parser.add_argument("--everything", action="store_true", help="also the slowest rows' large inputs")
     parser.add_argument("--events", type=int, default=1_000_000, help="the long log's length")
     parser.add_argument("--times", type=int, default=10, help="the large treebank's size, in treebanks")
     given, began = parser.parse_args(), time.monotonic()
     with tempfile.TemporaryDirectory(prefix="elver-speed-") as scratch:
         place = Place(Path(scratch), (given.keep or Path(scratch, "kept")).resolve())
         rows = all_rows(Inputs(place, given.ewt, given.vtb, given.weights, given.events, given.times))
-        failed = print_table([row for row in rows if re.search(given.only, row.title)], given.everything)
+        failed = print_table([row for row in rows if re.search(given.only, row.title)])
     print(f"\nOn {machine()}, in {time.monotonic() - began:.0f} s.")
     print(f"The logs have 1,000 and {given.events:,} events.")
     print("Not timed: " + "; ".join(f"`{name}`, {reason}" for name, reason in SKIPPED.items()) + ".")

@@ -28,8 +28,6 @@ class Row:
     repeats: int = 3
     verdicts: Sequence[int] = ()
     endless: bool = False
-    large_is_optional: bool = False
-    """Its large input is left to `--everything`, so that the usual run stays short."""
 
     @property
     def title(self) -> str:
@@ -70,7 +68,7 @@ def _reading_the_log(inputs: Inputs) -> list[Row]:
         Row("rounds RUN --outcome failed", logs),
         Row("rounds RUN", logs),
         Row("rounds RUN --json", logs),
-        Row("rounds RUN --csv", logs, large_is_optional=True),
+        Row("rounds RUN --csv", logs),
         Row("lineage RUN --last 20", logs),
         Row("lineage RUN", logs),
         Row("events RUN --round INDEX", logs),
@@ -101,7 +99,7 @@ def _auditing_from_python(inputs: Inputs) -> list[Row]:
         Row("audit.lineage()", logs, audit),
         Row("list(audit.events(EventFilter(last=1000)))", logs, audit),
         Row("audit.seq_at(UNIX)", logs, audit),
-        Row("audit.replay()", logs, audit, large_is_optional=True),
+        Row("audit.replay()", logs, audit),
         Row("audit.sql('select * from generations')", logs, audit),
         Row("with audit.sql_table('select * from installs') as table: deque(table.rows, 0)", logs, audit),
         Row("audit.views()", logs, audit),
@@ -123,7 +121,7 @@ def _writing_the_log(inputs: Inputs) -> list[Row]:
         Row("prune RUN", logs),
         Row("reconfigure RUN", logs, before=Log.edit_config),
         Row("resolve RUN --as abandon", logs, before=Log.leave_a_round_uncertain, repeats=1),
-        Row("replay RUN --rebuild", logs, large_is_optional=True),
+        Row("replay RUN --rebuild", logs),
         Row("inspect FILE", inputs.receipts),
         Row("inspect(Path(FILE))", inputs.receipts, f"{commands}.receipts import inspect"),
         Row("import OLD_RUN RUN", inputs.old_runs, repeats=1),
@@ -132,7 +130,6 @@ def _writing_the_log(inputs: Inputs) -> list[Row]:
             (inputs.old_runs[0], inputs.longest_old_run),
             f"{importing}; run = Run(Path(RUN))",
             repeats=1,
-            large_is_optional=True,
         ),
     ]
 
@@ -143,11 +140,11 @@ def _training(inputs: Inputs) -> list[Row]:
     return [
         Row(init, runs, repeats=1),
         Row(init, others, repeats=1),
-        Row("check --recipe parser --train TRAIN --dev DEV", runs, large_is_optional=True),
+        Row("check --recipe parser --train TRAIN --dev DEV", runs),
         Row("run RUN --rounds 1", runs, remark="with 2 s of training", repeats=1),
         Row("approve RUN", runs, before=Treebank.train_a_candidate, repeats=1),
         Row("rollback RUN", runs, before=Treebank.install_a_candidate, repeats=1),
-        Row("fit RUN --epochs 1", runs, repeats=1, large_is_optional=True),
+        Row("fit RUN --epochs 1", runs, repeats=1),
         Row("fit RUN --epochs 1", others, repeats=1),
         Row("export RUN TARGET", runs),
         Row("data status RUN", runs),
@@ -171,7 +168,7 @@ def _using_the_model(inputs: Inputs) -> list[Row]:
         Row("parse RUN FILE", tests, note=_word_rate),
         Row("parse RUN FILE", trains, remark="as the file grows", note=_word_rate),
         Row("parse RUN FILE", (inputs.long_sentences, inputs.longest_sentences), note=_word_rate),
-        Row("eval RUN FILE", (inputs.ewt_test, inputs.multiplied), note=_word_rate, large_is_optional=True),
+        Row("eval RUN FILE", (inputs.ewt_test, inputs.multiplied), note=_word_rate),
         Row("load_installed(RUN)", one, installed),
         Row("next(LiveModel(RUN).follow())", one, installed),
         Row("live.latest()", one, f"{installed}; live = LiveModel(RUN)"),
@@ -184,7 +181,7 @@ def _using_the_model(inputs: Inputs) -> list[Row]:
             "from elver.recipes import normalised; text = Path(FILE).read_text(encoding='utf-8')",
         ),
         Row("load_parser(EXPORTED)", [inputs.export], "from elver.recipes.hf.parser import load_parser"),
-        Row("data add RUN FILE --dry-run", trains, large_is_optional=True),
+        Row("data add RUN FILE --dry-run", trains),
     ]
 
 

@@ -172,7 +172,7 @@ def open_report(browser, tmp_path):
         page = context.new_page()
         page.on("request", lambda asked: asked.url == path.as_uri() or troubles.append(asked.url[:99]))
         page.on("console", lambda message: troubles.append(message.text))
-        page.on("pageerror", troubles.append)
+        page.on("pageerror", lambda error: troubles.append(error))
         page.goto(path.as_uri())
         assert page.evaluate("[...document.images].every(picture => picture.naturalWidth > 0)")
         return page

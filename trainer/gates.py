@@ -61,7 +61,7 @@ def judge(gates: Gates, trial: Trial) -> Reject | Hold | None:
     if gates.carrying and not (gates.priority or trial.extension):
         needed = gains_needed(trial)
         if not any(gain > least + ROUNDING for gain, least in zip(gains, needed, strict=True)):
-            detail = f"{gains[0]:+.{places}f} is not the {needed[0]:+.{places}f} that would beat the noise"
+            detail = f"gained {gains[0]:+.{places}f}; the noise asks for more than {needed[0]:+.{places}f}"
             return Hold("unproven", detail)
     return None
 
