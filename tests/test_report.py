@@ -6,6 +6,7 @@ import random
 import shutil
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from generated_log import generate_run
@@ -201,6 +202,14 @@ def test_a_long_run_can_be_paged_filtered_and_searched(open_report, tmp_path):
     assert column(page, 1) == [str(installs[-1].index)] and page.is_disabled("#older")
     page.set_viewport_size({"width": 400, "height": 800})
     assert page.evaluate("document.documentElement.scrollWidth") == 400
+
+
+def test_dev_files_are_told_apart_without_the_folders_that_they_share():
+    assert report_page.short_names([Path("/home/a/dev.txt")]) == ["dev.txt"]
+    assert report_page.short_names([Path("/home/a/dev.txt"), Path("/home/b/dev.txt")]) == [
+        "a/dev.txt",
+        "b/dev.txt",
+    ]
 
 
 def test_names_and_reasons_stay_text(open_report, make_world):

@@ -79,6 +79,7 @@ def render_report(run: Run) -> bytes:
         "root": run.root,
         "status": status,
         "state": state,
+        "dev_names": short_names([run.root / name for name in state.policy.dev]),
         "timeline": timeline,
         "spent": spent,
         "training_seconds": training_seconds,
@@ -102,6 +103,12 @@ def render_report(run: Run) -> bytes:
         return template.render(packed=packed, listed=listed).encode(errors="backslashreplace")
 
     return page(*round_list.pack(rows, LIMIT_BYTES - len(page("", 0))))
+
+
+def short_names(files: list[Path]) -> list[str]:
+    """Without the folders that they share, since a report is passed on."""
+    shared = os.path.commonpath([file.parent for file in files])
+    return [str(file.relative_to(shared)) for file in files]
 
 
 def _source(name: str) -> str:
