@@ -59,7 +59,7 @@ def _admission(story: Story) -> Lines:
     if reading := story.reading:
         used = reading.used_bytes and f"{reading.used_bytes / 2**20:,.0f} MiB in use"
         idle = reading.idle_seconds and f"idle for {reading.idle_seconds:,.1f} s"
-        load = _counted("utilisation {:g}%", reading.utilization)
+        load = _counted("utilisation {:.0f}%", reading.utilization)
         said = f" ({reading.detail})" if reading.detail else ""
         yield "admitted by", _listed(f"{reading.device} {reading.verdict}", load, used, idle) + said
     plan = _listed(

@@ -107,6 +107,14 @@ def test_a_slip_within_the_tolerance_is_stopped_by_the_floor(simulation):
     assert simulation.run.history.rounds()[-1].reason == "below_floor"
 
 
+def test_only_a_reviewed_case_installs_without_a_proven_gain():
+    with scratch_folder() as folder, Simulation(folder / "run", Template("carry", rounds=0)) as simulation:
+        simulation.round("noise")
+        simulation.urge(reviewed=True)
+        simulation.round("noise")
+        assert [summary.outcome for summary in simulation.run.history.rounds()] == ["held", "installed"]
+
+
 @pytest.mark.parametrize("seconds", [86_400, -86_400])
 def test_a_clock_jump_is_not_part_of_a_rounds_time(simulation, seconds):
     simulation.worker.script.append(lambda job: simulation.clock.sleep(7) or simulation.jump(seconds) or 81.0)

@@ -129,7 +129,8 @@ class Oracle:
         assert gains[0] >= -self.tolerance - EPSILON, "installed beyond the tolerance"
         assert all(gain >= -EPSILON for gain in gains[1:]), "installed at a loss on a later dev set"
         assert after[0] >= self.floor - EPSILON, "installed below the floor"
-        assert self.policy["plan"] == "restart" or max(gains) > event["trial"]["noise"][0]
+        must_gain = self.policy["plan"] == "carry" and not self.case
+        assert not must_gain or max(gains) > event["trial"]["noise"][0], "installed without a proven gain"
 
     def _on_installed(self, event):
         assert self.intent and self.intent["weights"] == event["weights"], "installed without an intent"
