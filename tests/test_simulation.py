@@ -108,11 +108,14 @@ def test_a_slip_within_the_tolerance_is_stopped_by_the_floor(simulation):
 
 
 def test_only_a_reviewed_case_installs_without_a_proven_gain():
-    with scratch_folder() as folder, Simulation(folder / "run", Template("carry", rounds=0)) as simulation:
+    with scratch_folder() as folder, Simulation(folder / "run", Template("carry")) as simulation:
         simulation.round("noise")
         simulation.urge(reviewed=True)
         simulation.round("noise")
-        assert [summary.outcome for summary in simulation.run.history.rounds()] == ["held", "installed"]
+        assert [(summary.outcome, summary.reason) for summary in simulation.run.history.rounds(2)] == [
+            ("held", "unproven"),
+            ("installed", None),
+        ]
 
 
 @pytest.mark.parametrize("seconds", [86_400, -86_400])

@@ -23,8 +23,10 @@ def tallied_job(job, report):
         save_working(*arguments)
         os.write(tally, b"S")
 
-    train.train = lambda spec, state, steps, *rest: take_steps(spec, state, counted(steps), *rest)
-    train.save_working = save
+    def take_counted_steps(spec, state, steps, *rest, **options):
+        return take_steps(spec, state, counted(steps), *rest, **options)
+
+    train.train, train.save_working = take_counted_steps, save
     return train_job(job, report)
 
 
