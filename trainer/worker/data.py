@@ -47,7 +47,7 @@ def training_set(dataset: Dataset, parent_spec: Spec) -> TrainingSet:
     # The parent must still be scored, so the spec that is consumed is read from its text again.
     spec, extension = extended(Spec(parent_spec.text, parent_spec.recipe), selection.examples)
     corpus = Corpus.encode(spec, selection.examples)
-    batches = -(-int(corpus.units.sum()) // spec.recipe.batch_units)
+    batches = max(1, -(-int(corpus.units.sum()) // spec.recipe.batch_units))
     fingerprints, urgent = (
         np.array(found, dtype=np.int64) for found in (selection.fingerprints, selection.urgent)
     )
