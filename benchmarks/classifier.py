@@ -25,8 +25,9 @@ NEVER = 10**9
 
 class TextBench(Bench):
     def __init__(self, data: Path, scratch: Path, encoder: str, size: int | None) -> None:
-        self.scratch, self.choice = scratch, {"recipe": "classifier", "options": {"encoder": encoder}}
-        self.recipe = find_recipe(*self.choice.values())
+        options = {"encoder": encoder}
+        self.scratch, self.choice = scratch, {"recipe": "classifier", "options": options}
+        self.recipe = find_recipe("classifier", options)
         texts, self.test = (list(self.recipe.read(data / name)) for name in ("train.csv", "test.csv"))
         test_keys = set(map(self.recipe.input_key, self.test))
         texts = [text for text in texts if self.recipe.input_key(text) not in test_keys]

@@ -155,18 +155,20 @@ class ParserRecipe(TreeReader, Recipe[Tree]):
         scores = network(*inputs)
         relations = network.relations(scores, targets[..., HEAD_TARGET].clamp(min=0))
 
-        def entropy(logits: Tensor, target: int, smoothing: float = self.label_smoothing) -> Tensor:
+        def entropy(logits: Tensor, target: int) -> Tensor:
             return functional.cross_entropy(
                 logits.flatten(0, 1),
                 targets[..., target].flatten(),
                 reduction="sum",
-                label_smoothing=smoothing,
+                label_smoothing=self.label_smoothing,
             )
 
         # torch would smooth towards padding too.
-        possible = (scores.arcs > IMPOSSIBLE) & (targets[..., HEAD_TARGET] != IGNORED)[..., None]
-        any_head = -(scores.arcs.log_softmax(-1) * possible).sum(-1) / possible.sum(-1).clamp(min=1)
-        arcs = entropy(scores.arcs, HEAD_TARGET, 0) + self.label_smoothing / 2 * any_head.sum()
+        heads, log_chances = targets[..., HEAD_TARGET], scores.arcs.log_softmax(-1)
+        possible = (scores.arcs > IMPOSSIBLE) & (heads != IGNORED)[..., None]
+        any_head = -(log_chances * possible).sum(-1) / possible.sum(-1).clamp(min=1)
+        right_head = functional.nll_loss(log_chances.flatten(0, 1), heads.flatten(), reduction="sum")
+        arcs = right_head + self.label_smoothing / 2 * any_head.sum()
         tags = entropy(scores.upos, UPOS_TARGET) + entropy(scores.xpos, XPOS_TARGET)
         # Divided by a constant, so that a word counts the same in a full batch and in a sparse one.
         return (arcs + entropy(relations, RELATION_TARGET) + tags / 2) / self.batch_units
